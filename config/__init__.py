@@ -1,0 +1,1 @@
+"""Settings, the rule language and equipment tables. Nothing here imports the rest of Photopeak."""

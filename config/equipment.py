@@ -1,0 +1,77 @@
+"""Isotopes, cameras and collimators."""
+
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat
+
+from photopeak.config.base import Table, Texts, fits
+
+Energies = tuple[Annotated[float, Field(ge=60, le=600)], ...]
+
+
+class Isotope(Table):
+    element: str = ""
+    half_life_hours: PositiveFloat
+    lines_kev: Energies = Field(min_length=1)
+    peaks_kev: Energies = ()
+    """The lines reconstructed by default; all of them if empty."""
+
+
+class CollimatorEntry(Table):
+    hole_mm: float = Field(gt=0, le=10)
+    length_mm: float = Field(ge=15, le=150)
+    up_to_kev: PositiveFloat = 600
+    aliases: Texts = ()
+
+
+class Camera(Table):
+    manufacturer: Texts
+    model: Texts = ("*",)
+    unsupported: str | None = None
+    """What the camera is, if it is no rotating parallel-hole one."""
+    intrinsic_fwhm_mm: float = Field(3.8, ge=1, le=10)
+    merged_heads: int = Field(1, ge=1, le=3)
+    """How many heads acquired at once when a file lists just one detector."""
+    axis_below_table: bool = False
+    """Whether a position of (0, 0, z) means that the axis lies at y = -TableHeight."""
+    collimators: dict[str, CollimatorEntry] = {}
+
+    def collimator_named(self, name: str) -> str | None:
+        wanted = _letters(name)
+        return next((key for key, one in self.collimators.items() if wanted in map(_letters, (key, *one.aliases))), None)
+
+
+class Equipment(Table):
+    isotopes: dict[str, Isotope] = {}
+    cameras: dict[str, Camera] = {}
+
+    def cameras_like(self, manufacturer: str, model: str) -> dict[str, Camera]:
+        """Every entry that matches, the most specific first."""
+        return {
+            name: camera
+            for name, camera in self.cameras.items()
+            if fits(manufacturer, camera.manufacturer) and fits(model, camera.model)
+        }
+
+    def isotope_named(self, text: str) -> str | None:
+        """The isotope that a name such as "^177^Lutetium" or "Tc99m" means."""
+        words = set(re.findall(r"\d+|[a-z]+", re.sub(r"(?<=\d)m(?!o)", "", text.casefold())))
+        for name, isotope in self.isotopes.items():
+            own = set(re.findall(r"\d+|^[a-z]+", name.casefold()))
+            numbers = {word for word in own if word.isdigit()}
+            if name == text or (numbers and numbers <= words and words & (own - numbers | {isotope.element})):
+                return name
+        return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"\W|_", "", name).casefold()
+
+
+@cache
+def built_in() -> Equipment:
+    return Equipment.model_validate(tomllib.loads(files(__package__).joinpath("equipment.toml").read_text("utf-8")))

@@ -1,0 +1,1 @@
+"""Physics and data. Nothing here imports the rest of Photopeak."""

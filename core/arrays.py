@@ -1,0 +1,71 @@
+"""Array types and small array tools."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+Progress = Callable[[float], None]
+"""Told the fraction of a long piece of work that is done."""
+
+FWHM_PER_SIGMA = 2.354820045
+
+
+def no_progress(fraction: float) -> None:
+    """The `Progress` of work that nobody watches."""
+
+
+def part(progress: Progress, start: float, stop: float) -> Progress:
+    """The `Progress` of one stage, which runs from `start` to `stop` of the whole."""
+    return lambda fraction: progress(start + fraction * (stop - start))
+
+
+def centred(size: int, step: float = 1.0) -> Floats:
+    """The positions of `size` samples about their middle."""
+    return ((np.arange(size) - (size - 1) / 2) * step).astype(np.float32)
+
+
+def mix(values: Floats, matrix: Floats, axis: int) -> Floats:
+    """Apply `matrix` [new, old] along one axis."""
+    matrix = matrix.astype(np.float32, copy=False)
+    axis %= values.ndim
+    if axis == values.ndim - 1:
+        return values @ matrix.T
+    before, after = values.shape[:axis], values.shape[axis + 1 :]
+    return (matrix @ values.reshape(*before, values.shape[axis], -1)).reshape(*before, len(matrix), *after)
+
+
+def gaussian_matrix(size: int, sigma: float) -> Floats:
+    """A blur that keeps a constant constant. Through `mix` its cost does not depend on `sigma`."""
+    offsets = np.arange(size)[:, None] - np.arange(size)
+    weights = np.exp(-0.5 * (offsets / max(sigma, 1e-3)) ** 2)
+    weights[weights < 1e-7] = 0  # Subnormal floats would slow the product a hundredfold.
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def blur(values: Floats, *sigmas: float) -> Floats:
+    """Gaussian blur of the last `len(sigmas)` axes, in samples."""
+    for axis, sigma in enumerate(sigmas, start=-len(sigmas)):
+        if sigma > 0:
+            values = mix(values, gaussian_matrix(values.shape[axis], sigma), axis)
+    return values
+
+
+def resampling_matrix(old: Floats, new: Floats, *, extend: bool = False) -> Floats:
+    """Interpolation between evenly spaced positions, which averages where the new samples are the coarser.
+
+    Past the old samples' edge the result is zero, or with `extend` the edge's value.
+    """
+    old_step, new_step = (abs(float(p[1] - p[0])) if len(p) > 1 else 1.0 for p in (old, new))
+    inside = np.clip(new, old.min(), old.max())
+    overlap = (old_step + max(old_step, new_step)) / 2 - np.abs(inside[:, None] - old)
+    weights = np.clip(overlap, 0, old_step)
+    weights /= weights.sum(axis=1, keepdims=True)
+    if not extend:
+        weights[np.abs(new - inside) > old_step / 2 + 1e-3] = 0
+    return weights.astype(np.float32)

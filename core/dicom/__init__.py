@@ -1,0 +1,1 @@
+"""Datasets in, typed values out, and back."""

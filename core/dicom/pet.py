@@ -1,0 +1,81 @@
+"""What a PET series' tags say about it."""
+
+import re
+from dataclasses import dataclass
+
+from pydicom import Dataset, uid
+
+from photopeak.core.dicom import tags
+from photopeak.core.errors import InputError, NotApplicable
+
+_NAMED_UNCORRECTED = re.compile(r"(?<![A-Z])(NAC|NO[N]?[ _-]?(AC|ATT\w*)|UNCORR\w*)(?![A-Z])")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """No single tag can be trusted: GE lists ATTN on uncorrected series, and corrected ones can be in counts."""
+
+    of_correction: tuple[str, ...]
+    against: tuple[str, ...]
+
+    @property
+    def corrected(self) -> bool | None:
+        return None if bool(self.of_correction) == bool(self.against) else bool(self.of_correction)
+
+
+def correction_evidence(header: Dataset) -> Evidence:
+    applied, units = tags.words(header, "CorrectedImage"), tags.text(header, "Units")
+    method = tags.text(header, "AttenuationCorrectionMethod").upper()
+    has_method = method not in ("", "NONE", "NO") and not _NAMED_UNCORRECTED.search(method)
+    ge_flag = tags.private(header, 0x0009, "GEMS_PETD", 0x8C)
+    from_ge = tags.text(header, "Manufacturer").upper().startswith("GE")
+    ge_flag = (int.from_bytes(ge_flag, "little") if isinstance(ge_flag, bytes) else ge_flag) if from_ge else None
+    enhanced = tags.text(header, "AttenuationCorrected")
+    named = _NAMED_UNCORRECTED.search(tags.text(header, "SeriesDescription").upper()) is not None
+
+    of_correction = {
+        "CorrectedImage has ATTN and SCAT": "ATTN" in applied and "SCAT" in applied,
+        "it names an AttenuationCorrectionMethod": has_method,
+        "CorrectedImage has ATTN and its units are quantitative": "ATTN" in applied and units in ("BQML", "GML", "CM2ML"),
+        "GE's attenuation flag is set": bool(ge_flag),
+        "AttenuationCorrected is YES": enhanced == "YES",
+    }
+    against = {
+        "CorrectedImage lacks ATTN": bool(applied) and "ATTN" not in applied,
+        "GE's attenuation flag is 0": ge_flag == 0,
+        "AttenuationCorrected is NO": enhanced == "NO",
+    }
+    if not any(of_correction.values()):  # Weak signs, since both series of a study can share a description.
+        against["its description says so"] = named
+        against["it has GE's ATTN without SCAT or a method"] = from_ge and "ATTN" in applied
+    return Evidence(*(tuple(sign for sign, seen in signs.items() if seen) for signs in (of_correction, against)))
+
+
+def check_uncorrected(header: Dataset) -> None:
+    """Refuse all but a static PET volume that is known to be uncorrected."""
+    with tags.parsing("The PET header"):
+        evidence, kind = correction_evidence(header), tags.words(header, "SeriesType")
+        sop_class = tags.text(header, "SOPClassUID")
+    enhanced = sop_class in (uid.EnhancedPETImageStorage, uid.LegacyConvertedEnhancedPETImageStorage)
+    if sop_class != uid.PositronEmissionTomographyImageStorage and not enhanced:
+        raise NotApplicable("This is not a PET image. The PET engine needs the uncorrected slices.")
+    if evidence.corrected:
+        raise NotApplicable(f"It is already attenuation-corrected: {evidence.of_correction[0]}. Send the NAC series.")
+    if "REPROJECTION" in kind:
+        raise NotApplicable("This is a reprojection, not a volume. The PET engine needs the uncorrected slices.")
+    if evidence.corrected is None:
+        doubt = f"{evidence.of_correction[0]}, yet {evidence.against[0]}" if evidence.against else "its tags do not say"
+        raise InputError(f"It may already be attenuation-corrected: {doubt}. Export the NAC series with its tags intact.")
+    if enhanced:
+        raise InputError("This is Enhanced PET, which cannot be corrected. Export it as classic PET slices.")
+    if kind[:1] in (["DYNAMIC"], ["GATED"]):
+        raise InputError(f"This is a {kind[0].lower()} series. Send a static reconstruction.")
+
+
+def quarter_turns_to_couch(header: Dataset) -> int:
+    """Where the couch lies: 0 behind the patient, 1 on their right, 2 in front, 3 on their left."""
+    if position := tags.text(header, "PatientPosition").upper():
+        return {"DR": 1, "P": 2, "DL": 3}.get(position[2:], 0)
+    orientation = tags.first_item(header, "PatientOrientationCodeSequence")
+    lying = tags.text(tags.first_item(orientation, "PatientOrientationModifierCodeSequence"), "CodeMeaning").lower()
+    return next((turns for turns, word in enumerate(("supine", "right", "prone", "left")) if word in lying), 0)

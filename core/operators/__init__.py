@@ -1,0 +1,1 @@
+"""Linear operators, and the one OSEM that inverts them all."""

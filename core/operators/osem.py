@@ -1,0 +1,76 @@
+"""Ordered-subsets expectation maximisation."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from photopeak.core.arrays import Floats, Indices, Progress, no_progress
+
+
+class Projector(Protocol):
+    """A linear map from an image to views, whose first axis is the view."""
+
+    def forward(self, image: Floats, views: Indices) -> Floats: ...
+
+    def adjoint(self, data: Floats, views: Indices) -> Floats: ...
+
+
+def interleave(views: Indices, subsets: int) -> list[Indices]:
+    """Deal `views` into subsets, ordered so that each is far from the one before."""
+    count = min(subsets, len(views))
+    order = np.argsort([int(f"{i:016b}"[::-1], 2) for i in range(count)])
+    return [views[first::count] for first in order]
+
+
+def updates(
+    projector: Projector,
+    counts: Floats,
+    subsets: Sequence[Indices],
+    *,
+    efficiency: Floats | None = None,
+    background: Floats | None = None,
+) -> Iterator[Floats]:
+    """The image after each subset, without end. One array is updated in place.
+
+    `counts` are taken to be Poisson(efficiency * projection + background), and the other two broadcast against
+    them. Where the efficiency is 0, nothing was measured.
+    """
+    efficiency = np.broadcast_to(np.float32(1) if efficiency is None else efficiency, counts.shape)
+    # A floor far below one count keeps the ratio finite, and the image clear of subnormal floats.
+    floor = np.float32(max(float(counts.mean()), 1e-12) * 1e-6)
+    background = np.broadcast_to(floor if background is None else background + floor, counts.shape)
+    sensitivities = [projector.adjoint(efficiency[views], views) for views in subsets]
+    total = sum(sensitivities[1:], sensitivities[0].copy())
+    seen = total > total.max() * 1e-6
+    image = seen * np.float32(counts.sum(dtype=np.float64) / total.sum(dtype=np.float64))
+    faint = image * np.float32(1e-9)
+    for sensitivity in sensitivities:
+        np.maximum(sensitivity, total * np.float32(1e-6) + np.float32(1e-20), out=sensitivity)
+
+    while True:
+        for views, sensitivity in zip(subsets, sensitivities, strict=True):
+            weights = efficiency[views]
+            expected = projector.forward(image, views) * weights + background[views]
+            image *= projector.adjoint(weights * (counts[views] + floor) / expected, views)
+            image /= sensitivity
+            yield np.maximum(image, faint, out=image)
+
+
+def osem(
+    projector: Projector,
+    counts: Floats,
+    subsets: Sequence[Indices],
+    iterations: int,
+    *,
+    efficiency: Floats | None = None,
+    background: Floats | None = None,
+    progress: Progress = no_progress,
+) -> Floats:
+    """The image after `iterations` passes over all subsets. See `updates`."""
+    images = updates(projector, counts, subsets, efficiency=efficiency, background=background)
+    steps = iterations * len(subsets)
+    for step in range(1, steps + 1):
+        image = next(images)
+        progress(step / steps)
+    return image

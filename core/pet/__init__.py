@@ -1,0 +1,1 @@
+"""PET physics: the scanner model, attenuation correction and SUV."""

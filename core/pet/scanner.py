@@ -1,0 +1,70 @@
+"""A PET scanner, slice by slice: the model that both simulation and correction use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur, gaussian_matrix, mix
+from photopeak.core.materials import water_mu_per_cm
+from photopeak.core.operators.field import Field
+from photopeak.core.operators.lines import LineProjector
+from photopeak.core.operators.osem import interleave, osem
+
+VOXEL_MM = 6.25
+"""The grid on which density is estimated and the correction is worked out."""
+_MM_PER_PS = 0.1499
+_BED_MM = 120.0
+"""The scatter fraction holds over about this length of the patient."""
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Sinograms are [view, time bin, bin, z], and volumes [z, y, x] with `size` voxels a side."""
+
+    size: int
+    field_mm: float
+    tof_ps: float | None = None
+    """The timing resolution, FWHM."""
+    scatter_fraction: float = 0.3
+    scatter_mm: float = 70.0
+    """The standard deviation of the scatter's spread across the detector."""
+    scatter_axial_mm: float = 45.0
+    views: int = 96
+
+    @cached_property
+    def field(self) -> Field:
+        return Field.disc(self.size, self.field_mm / VOXEL_MM)
+
+    @cached_property
+    def projector(self) -> LineProjector:
+        tof_sigma = None if self.tof_ps is None else self.tof_ps * _MM_PER_PS / FWHM_PER_SIGMA / VOXEL_MM
+        return LineProjector(self.field, np.arange(self.views) * np.pi / self.views, tof_sigma=tof_sigma)
+
+    def survival(self, density: Floats) -> Floats:
+        """The chance that both photons of a pair leave unscattered, on each line."""
+        paths = LineProjector(Field.disc(self.size), self.projector.angles_rad).project(density)
+        return np.exp(paths * np.float32(-water_mu_per_cm(511) * VOXEL_MM / 10))
+
+    def scatter(self, trues: Floats, survival: Floats) -> Floats:
+        """Scattered pairs: a wide blur of the true ones, weighted by how much tissue they crossed."""
+        sources = trues * (0.5 - np.log(survival))
+        spread = blur(sources, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM)
+        if spread.shape[1] > 1:
+            spread = mix(spread, gaussian_matrix(spread.shape[1], 1.0), 1)
+        odds = self.scatter_fraction / (1 - self.scatter_fraction)
+        true_total, spread_total = (blur(one.sum(axis=(0, 1, 2)), _BED_MM / VOXEL_MM) for one in (trues, spread))
+        return spread * (np.float32(odds) * true_total / (spread_total + np.float32(1e-20)))
+
+    def reconstruct(
+        self,
+        sinogram: Floats,
+        iterations: int,
+        subsets: int,
+        survival: Floats | None = None,
+        scatter: Floats | None = None,
+    ) -> Floats:
+        """OSEM, corrected for whichever of attenuation and scatter is given."""
+        order = interleave(np.arange(self.views), subsets)
+        pillars = osem(self.projector, sinogram, order, iterations, efficiency=survival, background=scatter)
+        return self.field.unpack(pillars)

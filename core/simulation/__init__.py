@@ -1,0 +1,1 @@
+"""Phantoms, and simulators that scan them."""

@@ -1,0 +1,76 @@
+"""An analytic PET scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.simulation.anatomy import Body
+from photopeak.core.simulation.objects import random_object
+from photopeak.core.simulation.patients import random_patient
+from photopeak.core.simulation.phantom import Phantom
+from photopeak.core.simulation.random import log_uniform
+from photopeak.core.simulation.uptake import random_uptake
+
+_SLAB_SLICES = 48
+
+
+@dataclass(frozen=True)
+class Protocol:
+    counts_per_slice: float = 6e5
+    iterations: int = 2
+    subsets: int = 16
+    filter_fwhm_mm: float = 6.0
+    corrected: bool = False
+
+
+def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
+    """The image [z, y, x] that `scanner` makes of a phantom on its grid, in the units of the phantom's activity."""
+    survival = scanner.survival(phantom.density)
+    trues = scanner.projector.project(phantom.activity) * survival
+    scatter = scanner.scatter(trues, survival)
+    expected = trues + scatter
+    per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()
+    counts = (rng.poisson(expected * per_unit) / per_unit).astype(np.float32)
+    corrections = (survival, scatter) if protocol.corrected else (None, None)
+    image = scanner.reconstruct(counts, protocol.iterations, protocol.subsets, *corrections)
+    sigma = protocol.filter_fwhm_mm / FWHM_PER_SIGMA / VOXEL_MM
+    return blur(image, sigma * 0.8, sigma, sigma)
+
+
+def random_study(rng: Generator, bodies: Sequence[Body]) -> tuple[Phantom, Scanner, Protocol]:
+    """A slab of a random patient, and a random way to scan it."""
+    field_mm = rng.choice([500, 550, 600, 700], p=[0.1, 0.2, 0.4, 0.3])
+    size = 96 if field_mm <= 600 else 112
+    tof = rng.random() < 0.3
+    septa = not tof and rng.random() < 0.5
+    scanner = Scanner(
+        size,
+        field_mm,
+        tof_ps=rng.uniform(200, 620) if tof else None,
+        # Some scanners subtract scatter even from an uncorrected image.
+        scatter_fraction=rng.uniform(0.03, 0.25) if septa or rng.random() < 0.15 else rng.uniform(0.25, 0.48),
+        scatter_mm=rng.uniform(45, 110),
+        scatter_axial_mm=rng.uniform(8, 25) if septa else rng.uniform(30, 70),
+        views=48 if tof else 96,
+    )
+    protocol = Protocol(
+        counts_per_slice=log_uniform(rng, 1.5e5, 6e6),
+        iterations=int(rng.integers(1, 6)),
+        subsets=int(rng.choice([8, 12] if tof else [12, 16, 24])),
+        filter_fwhm_mm=rng.uniform(4, 11),
+        corrected=rng.random() < 0.08,
+    )
+    shape = (_SLAB_SLICES, size, size)
+    if rng.random() < 0.04:
+        return random_object(rng, shape, VOXEL_MM), scanner, protocol
+    # Lungs are the hardest part to find, so bodies that have them count more, and their chests most.
+    odds = np.array([1 + 2.5 * (len(body.slices_with("lung")) > 35) for body in bodies])
+    body = bodies[rng.choice(len(bodies), p=odds / odds.sum())]
+    slices = body.slices_with("lung") if rng.random() < 0.5 else body.slices_with("brain", "thyroid")
+    centre = rng.choice(slices) if len(slices) and rng.random() < 0.8 else rng.uniform(0, len(body.labels))
+    uptake = random_uptake(rng, (0.5, 0.2, 0.13, 0.17))
+    return random_patient(rng, body, uptake, centre, shape, VOXEL_MM), scanner, protocol

@@ -1,0 +1,95 @@
+"""Training sets: folders of simulated cases, one file each."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+from safetensors.numpy import load_file, save_file
+
+from photopeak.core.arrays import Floats, Progress, no_progress
+from photopeak.core.errors import InputError
+from photopeak.core.simulation import pet, spect
+from photopeak.core.simulation.anatomy import Body, read_bodies
+
+Case = dict[str, Floats]
+
+_VALIDATION_EVERY = 20
+
+
+def spect_case(rng: Generator, bodies: Sequence[Body]) -> Case:
+    views, pixel_mm = spect.random_scan(rng, bodies)
+    return {"views": views.astype(np.float16), "pixel_mm": np.array(pixel_mm)}
+
+
+def pet_case(rng: Generator, bodies: Sequence[Body]) -> Case:
+    phantom, scanner, protocol = pet.random_study(rng, bodies)
+    return {
+        "image": pet.scan(rng, phantom, scanner, protocol),
+        "activity": phantom.activity.astype(np.float16),
+        "density": phantom.density.astype(np.float16),
+        "field_mm": np.array(float(scanner.field_mm)),
+        "tof_ps": np.array(scanner.tof_ps or np.inf),
+        "scatter_fraction": np.array(scanner.scatter_fraction),
+        "updates": np.array(float(protocol.iterations * protocol.subsets)),
+        "corrected": np.array(float(protocol.corrected)),
+    }
+
+
+_MAKERS: dict[str, Callable[[Generator, Sequence[Body]], Case]] = {"spect": spect_case, "pet": pet_case}
+
+
+def simulate(
+    kind: str,
+    anatomy: Path,
+    folder: Path,
+    *,
+    cases: int,
+    seed: int = 0,
+    held_out: Sequence[str] = (),
+    progress: Progress = no_progress,
+) -> None:
+    """Fill `folder` with `cases` cases, keeping those already there. Every 20th is for validation.
+
+    Validation cases come from the `held_out` bodies, by default every sixth, and no others do.
+    """
+    bodies = read_bodies(anatomy)
+    names = [body.name for body in bodies]
+    held_out = sorted(held_out or names[::-6])
+    if not set(held_out) < set(names):
+        raise InputError(f"Hold out some, but not all, of the bodies in {anatomy}: {', '.join(names)}.")
+    recipe = {"kind": kind, "seed": seed, "bodies": names, "held_out": held_out}
+    if (folder / "set.json").exists() and TrainingSet(folder).recipe != recipe:
+        raise InputError(f"{folder} holds a set made with other settings: choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "set.json").write_text(json.dumps(recipe))
+
+    for index in range(cases):
+        validation = index % _VALIDATION_EVERY == 0
+        path = folder / f"{'validation' if validation else 'training'}-{index:06}.safetensors"
+        if not path.exists():
+            mine = [body for body in bodies if (body.name in held_out) == validation]
+            case = _MAKERS[kind](np.random.default_rng([seed, index]), mine)
+            save_file({name: np.require(value, requirements="C") for name, value in case.items()}, folder / "partial")
+            (folder / "partial").replace(path)
+        progress((index + 1) / cases)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    folder: Path
+
+    @property
+    def recipe(self) -> dict[str, object]:
+        if not (self.folder / "set.json").is_file():
+            raise InputError(f"{self.folder} is not a training set: make one with `photopeak simulate`.")
+        return json.loads((self.folder / "set.json").read_bytes())
+
+    def paths(self, split: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{split}-*.safetensors"))
+
+
+def read_case(path: Path) -> Case:
+    return {name: value.astype(np.float32) for name, value in load_file(path).items()}

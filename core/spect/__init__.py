@@ -1,0 +1,1 @@
+"""SPECT physics: the projector, attenuation, scatter and reconstruction."""

@@ -1,0 +1,82 @@
+"""From one bed's projections to a volume."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Progress, blur, no_progress, part
+from photopeak.core.errors import InputError
+from photopeak.core.materials import mu_per_cm
+from photopeak.core.operators.osem import Projector, interleave, osem
+from photopeak.core.spect.collimator import Collimator
+from photopeak.core.spect.projections import Projections
+from photopeak.core.spect.projector import SpectProjector
+from photopeak.core.spect.windows import Peak
+from photopeak.core.volume import Volume
+
+Device = Literal["auto", "cpu", "cuda"]
+
+_MARGIN_MM = 12.0
+"""Activity this far past the crystal's edge still blurs onto it, so it is reconstructed too, and then dropped."""
+
+
+def reconstruct(
+    projections: Projections,
+    peaks: Sequence[Peak],
+    collimator: Collimator,
+    *,
+    hounsfield: Floats | None = None,
+    rows: range | None = None,
+    iterations: int = 6,
+    subsets: int = 8,
+    filter_fwhm_mm: float = 0.0,
+    view_weights: Floats | None = None,
+    device: Device = "auto",
+    progress: Progress = no_progress,
+) -> Volume:
+    """OSEM with depth-dependent blur, each peak's scatter estimate, and attenuation if `hounsfield` is given.
+
+    `hounsfield` is on `projections.grid`. The result covers `rows`, by default the sensitive ones. A voxel's value is
+    the counts that it would add to one view with nothing in the way, summed over `peaks`. `view_weights` says how
+    much each view is believed.
+    """
+    rows = rows or projections.sensitive_rows
+    margin = round(_MARGIN_MM / projections.pixel_mm)
+    slab = slice(max(rows.start - margin, 0), min(rows.stop + margin, projections.shape[1]))
+    weights = np.ones(projections.shape[0], np.float32) if view_weights is None else view_weights.astype(np.float32)
+    efficiency = weights[:, None, None] * np.isin(np.arange(slab.start, slab.stop), rows)[:, None]
+    # Dealing the most trusted views first gives every subset its share of them.
+    order = interleave(np.argsort(-weights, kind="stable"), subsets)
+    field = projections.orbit.field(projections.shape[2], projections.pixel_mm)
+
+    total = np.zeros((slab.stop - slab.start, field.size, field.size), np.float32)
+    for index, peak in enumerate(peaks):
+        counts, scatter = projections.counts[peak.window][:, slab] * efficiency, peak.scatter(projections)
+        if not counts.any():
+            raise InputError(f"The {peak.window} window holds no counts. Check the camera's energy peaking.")
+        mu = None if hounsfield is None else mu_per_cm(hounsfield[slab], peak.energy_kev)
+        response = collimator.at(peak.energy_kev)
+        projector = _on(device, SpectProjector(field, projections.orbit, projections.pixel_mm, response, mu))
+        background = None if scatter is None else scatter[:, slab] * efficiency
+        stage = part(progress, index / len(peaks), (index + 1) / len(peaks))
+        image = osem(projector, counts, order, iterations, efficiency=efficiency, background=background, progress=stage)
+        total += field.unpack(image)
+
+    values = total[rows.start - slab.start : rows.stop - slab.start]
+    sigma = filter_fwhm_mm / FWHM_PER_SIGMA / projections.pixel_mm
+    return Volume(blur(values, sigma, sigma, sigma), projections.grid.slab(rows.start, rows.stop).affine)
+
+
+def _on(device: Device, projector: SpectProjector) -> Projector:
+    if device == "cpu":
+        return projector
+    import torch
+
+    from photopeak.core.spect.torch_projector import TorchProjector
+
+    if torch.cuda.is_available():
+        return TorchProjector(projector, torch.device("cuda"))
+    if device == "cuda":
+        raise InputError("No CUDA device was found. Install torch's CUDA build, or set spect.device to 'auto'.")
+    return projector

@@ -1,0 +1,34 @@
+"""Spreading compiled kernels, which release the GIL, over cores."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numba
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """The cores this process may use. NUMBA_NUM_THREADS lowers it."""
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+@cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    # Keyed by process, as a pool's threads do not survive a fork.
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="kernel")
+
+
+def map_each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Call `work` on every item, in parallel. `work` must not call `map_each` itself."""
+    return list(map(work, items) if thread_count() == 1 else _pool(os.getpid()).map(work, items))
+
+
+def shares(size: int) -> list[tuple[int, int]]:
+    """`range(size)` cut into one (start, stop) for each thread."""
+    count = max(1, min(thread_count(), size))
+    return [(size * i // count, size * (i + 1) // count) for i in range(count)]

@@ -1,0 +1,1 @@
+"""The node, its engines and its command line."""

@@ -1,0 +1,1 @@
+"""The engines: each reads a series, runs a model and the physics, and writes derived series."""

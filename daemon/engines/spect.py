@@ -1,0 +1,122 @@
+"""The SPECT engine."""
+
+import time
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from photopeak.config.settings import Route, Settings
+from photopeak.core.arrays import Progress, no_progress, part
+from photopeak.core.decay import remaining
+from photopeak.core.dicom import building
+from photopeak.core.errors import InputError
+from photopeak.core.spect import calibration
+from photopeak.core.spect.beds import join
+from photopeak.core.spect.interfile import read_interfile
+from photopeak.core.spect.projections import Projections, Window
+from photopeak.core.spect.reconstruction import reconstruct
+from photopeak.core.volume import Volume
+from photopeak.daemon.engines import spect_ct, spect_output
+from photopeak.daemon.engines.spect_physics import physics_of
+from photopeak.daemon.engines.spect_plan import Plan, plan
+from photopeak.daemon.engines.spect_scans import Bed, scans_of
+from photopeak.daemon.engines.spect_views import complete
+from photopeak.daemon.engines.work import NotYet, Request, Result, Work, fingerprint
+
+
+def compute(plan: Plan, progress: Progress = no_progress) -> tuple[Volume, list[Projections], dict[str, float]]:
+    """The volume, in counts per view of the first bed; each bed's completed views; and the seconds taken."""
+    options, peaks, volumes, completed = plan.options, plan.physics.peaks, [], []
+    seconds = {"synthesis": 0.0, "reconstruction": 0.0}
+    for index, (bed, synthesis) in enumerate(zip(plan.beds, plan.syntheses, strict=True)):
+        stage, began = part(progress, index / len(plan.beds), (index + 1) / len(plan.beds)), time.perf_counter()
+        completed.append(complete(bed.projections, peaks, synthesis, options, part(stage, 0, 0.5)))
+        synthesised = time.perf_counter()
+        attenuation = plan.attenuations[index] if plan.attenuations else None
+        volume = reconstruct(
+            completed[-1],
+            peaks,
+            plan.physics.collimator,
+            hounsfield=attenuation.hounsfield if attenuation else None,
+            rows=attenuation.rows if attenuation else bed.projections.sensitive_rows,
+            iterations=options.iterations,
+            subsets=options.subsets,
+            filter_fwhm_mm=options.filter_fwhm_mm,
+            view_weights=synthesis.view_weights(bed.projections.shape[0]),
+            device=options.device,
+            progress=part(stage, 0.5, 1),
+        )
+        scale = np.float32(plan.effective_seconds(plan.beds[0]) / plan.effective_seconds(bed))
+        volumes.append(Volume(volume.values * scale, attenuation.to_ct @ volume.affine if attenuation else volume.affine))
+        seconds["synthesis"] += synthesised - began
+        seconds["reconstruction"] += time.perf_counter() - synthesised
+    return join(volumes), completed, seconds
+
+
+def _work(plan: Plan) -> Work:
+    def run(progress: Progress) -> Result:
+        volume, completed, seconds = compute(plan, progress)
+        if plan.calibration:
+            counts_per_bq = plan.calibration.cps_per_mbq / 1e6 * plan.effective_seconds(plan.beds[0])
+            volume = replace(volume, values=volume.values / np.float32(counts_per_bq * volume.grid.voxel_ml))
+        return replace(spect_output.write(plan, volume, completed), seconds=seconds)
+
+    return Work(plan.fingerprint, run)
+
+
+def assess(request: Request) -> str:
+    scans = scans_of(request.series, request.related, request.settings.equipment)
+    physics = physics_of(scans[0][0], request.route.spect, request.settings.equipment)
+    views = " and ".join(str(bed.projections.shape[0]) for bed in scans[0])
+    peaks = " and ".join(str(peak.window) for peak in physics.peaks)
+    return f"SPECT projections of {physics.isotope}: {views} views, with the photopeak at {peaks}."
+
+
+def plans(request: Request) -> list[Plan]:
+    options, quiet_s = request.route.spect, request.settings.node.quiet_seconds
+    scans = scans_of(request.series, request.related, request.settings.equipment)
+    one_to_a_file = any(len(bed.projections.counts) == len(bed.headers) for scan in scans for bed in scan)
+    if one_to_a_file and request.quiet_s < quiet_s:
+        raise NotYet("Waiting in case more energy windows come in files of their own.", quiet_s)
+    cts = spect_ct.candidates(request.related)
+    made = [plan(scan, cts, options, request.settings) for scan in scans]
+
+    patience_s = quiet_s if options.ct_wait_seconds is None else options.ct_wait_seconds
+    if options.attenuation and request.quiet_s < patience_s and not all(one.ct_covers_all for one in made):
+        raise NotYet("Waiting for a CT that covers the projections.", patience_s)
+    return made
+
+
+def prepare(request: Request) -> list[Work]:
+    return [_work(one) for one in plans(request)]
+
+
+def prepare_interfile(path: Path, route: Route, settings: Settings) -> Work:
+    isotope = settings.equipment.isotopes[route.spect.isotope or "Tc-99m"]
+    line_kev = (route.spect.peaks_kev or isotope.peaks_kev or isotope.lines_kev)[0]
+    projections = read_interfile(path, Window(((round(0.9 * line_kev, 2), round(1.1 * line_kev, 2)),)))
+    header = building.blank_header(fingerprint([], list(projections.counts.values())))
+    return _work(plan([Bed(projections, (header,))], [], route.spect, settings))
+
+
+def calibrate(request: Request, activity_mbq: float, measured: datetime, progress: Progress) -> calibration.Calibration:
+    """The sensitivity that makes a phantom's reconstruction hold its known activity."""
+    scan, *others = plans(request)
+    if others:
+        raise InputError("The input holds several scans. Give just the phantom's projections and CT.")
+    if not scan.ct_covers_all:
+        raise InputError(f"Calibration needs a CT of the whole bed. {' '.join(scan.notes)}")
+    if scan.started is None or not all(bed.projections.seconds_per_view for bed in scan.beds):
+        raise InputError("The projections lack their acquisition date, time or frame duration. Export them unedited.")
+    waited_s = (scan.started - measured).total_seconds()
+    if abs(waited_s) > 6 * scan.physics.half_life_s:
+        raise InputError(f"The scan of {scan.started:%Y-%m-%d} is over 6 half-lives from the activity's time. Check it.")
+    volume = compute(scan, progress)[0]
+    profile = volume.values.sum(axis=(1, 2), dtype=np.float64)
+    if max(profile[:2].mean(), profile[-2:].mean()) > 0.15 * profile.max():
+        raise InputError("Activity reaches the end of the field of view. Scan the phantom whole, in the middle.")
+    rate = profile.sum() / scan.effective_seconds(scan.beds[0])
+    at_scan_mbq = activity_mbq * remaining(waited_s, scan.physics.half_life_s)
+    return calibration.Calibration(scan.physics.setup, float(rate / at_scan_mbq), scan.started.isoformat())

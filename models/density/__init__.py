@@ -1,0 +1,1 @@
+"""The body's density, estimated from uncorrected PET."""

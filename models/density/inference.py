@@ -1,0 +1,127 @@
+"""PET attenuation correction without CT: a network estimates the density, and physics does the rest."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from photopeak.core.arrays import Floats, Progress, no_progress, part
+from photopeak.core.errors import InputError
+from photopeak.core.operators.field import Field
+from photopeak.core.pet.correction import correction_field, solve_activity, working_grid
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.volume import Volume
+from photopeak.models import weights
+from photopeak.models.density.features import features
+from photopeak.models.density.network import DENSEST, SCALARS, DensityNet
+
+_BATCH = 16
+_SHORTEST_MM = 90.0
+_SMALLEST_TISSUE_LITRES = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    density: Floats
+    """[z, y, x], relative to water, couch included."""
+    chance_corrected: float
+    scatter_fraction: float
+    tof_ps: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Corrected:
+    image: Volume
+    """On the input's grid, and on its scale: a source in air would keep its value."""
+    density: Volume
+    scanner: Scanner
+    model: weights.Model
+
+
+def load_model(path: Path | None = None) -> weights.Model:
+    return weights.load("density", DensityNet, path)
+
+
+def estimate(model: weights.Model, image: Floats, progress: Progress = no_progress) -> Estimate:
+    """What the network sees in an image [z, y, x] on the scanner model's grid, with the couch towards +y."""
+    densities, figures = [], []
+    for first in range(0, len(image), _BATCH):
+        inputs = torch.from_numpy(features(image, np.arange(first, min(first + _BATCH, len(image)))))
+        (logits, scalars), (mirrored, more) = model.network(inputs), model.network(inputs.flip(-1))
+        densities.append((torch.sigmoid(logits) + torch.sigmoid(mirrored).flip(-1)).numpy() * (DENSEST / 2))
+        figures.append((scalars + more).numpy() / 2)
+        progress(min(first + _BATCH, len(image)) / len(image))
+    density = np.concatenate(densities)
+    mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
+    said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
+    return Estimate(
+        density,
+        chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
+        scatter_fraction=float(np.clip(said["scatter_fraction"] / 5, 0.03, 0.5)),
+        tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if said["tof_sharpness"] > 0.4 else None,
+    )
+
+
+def correct_attenuation(
+    image: Volume, *, quarter_turns: int = 0, weights_path: Path | None = None, progress: Progress = no_progress
+) -> Corrected:
+    """Correct an uncorrected PET image for attenuation and scatter.
+
+    `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
+    """
+    model, upright = load_model(weights_path), image.upright()
+    _check(upright)
+    grid, field_mm = working_grid(upright.grid)
+    inside = Field.disc(grid.shape[1], field_mm / VOXEL_MM).mask
+    coarse = np.maximum(upright.resampled(grid).values, 0) * inside
+    coarse /= coarse.mean()
+
+    found = estimate(model, np.rot90(coarse, quarter_turns, axes=(1, 2)).copy(), part(progress, 0, 0.4))
+    density = np.rot90(found.density, -quarter_turns, axes=(1, 2))
+    if found.chance_corrected > 0.5:
+        raise InputError(
+            "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
+            "bright. Send the series that the console reconstructed without attenuation correction."
+        )
+    _check_body(density, field_mm)
+    scanner = scanner_for(found, field_mm)
+    activity = solve_activity(coarse, density, scanner, part(progress, 0.4, 1))
+    field = Volume(correction_field(coarse, activity), grid.affine)
+    corrected = image.while_upright(lambda one: np.maximum(one.values, 0) * field.resampled(one.grid).values)
+    return Corrected(corrected, Volume(density, grid.affine), scanner, model)
+
+
+def scanner_for(found: Estimate, field_mm: float) -> Scanner:
+    """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
+    axial_mm = float(np.interp(found.scatter_fraction, (0.2, 0.3), (18, 50)))
+    views = 48 if found.tof_ps else 96
+    size = found.density.shape[1]
+    return Scanner(size, field_mm, found.tof_ps, found.scatter_fraction, scatter_axial_mm=axial_mm, views=views)
+
+
+def _check(image: Volume) -> None:
+    length_mm = len(image.values) * image.grid.voxel_mm[0]
+    if length_mm < _SHORTEST_MM:
+        raise InputError(f"The series is {length_mm:.0f} mm long; the model needs {_SHORTEST_MM:.0f}. Send a whole bed.")
+    positive, negative = np.maximum(image.values, 0).sum(), -np.minimum(image.values, 0).sum()
+    if not np.isfinite(positive) or positive <= 0:
+        raise InputError("The series holds no counts. Reconstruct it again at the console.")
+    if negative > 0.02 * positive:
+        raise InputError(
+            "The series has the negative values of filtered back-projection, and the model knows only iterative "
+            "images. Send an OSEM reconstruction."
+        )
+
+
+def _check_body(density: Floats, field_mm: float) -> None:
+    tissue = density > 0.6
+    if tissue.sum() * VOXEL_MM**3 / 1e6 < _SMALLEST_TISSUE_LITRES:
+        raise InputError("No body was found in the image. Correction without CT needs a tracer that shows the outline.")
+    size = density.shape[1]
+    rim = Field.disc(size, field_mm / VOXEL_MM).mask & ~Field.disc(size, field_mm / VOXEL_MM - 4).mask
+    if tissue[:, rim].mean() > 0.15:
+        raise InputError(
+            f"The body runs past the image's {field_mm:.0f} mm field of view, so its attenuation cannot be known. "
+            "Reconstruct with the scanner's full field of view."
+        )

@@ -1,0 +1,1 @@
+"""View synthesis for SPECT."""

@@ -1,0 +1,60 @@
+"""Weight files: safetensors whose metadata say which model they are for and how they were made."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from photopeak.core.errors import InputError
+
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained network, ready to run."""
+
+    name: str
+    sha256: str
+    network: nn.Module
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    """Replace `path` in one step, so that an interrupted run leaves the old file whole."""
+    plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(save(plain, {"photopeak": json.dumps(record, sort_keys=True)}))
+    partial.replace(path)
+
+
+def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            return file.get_tensors(), json.loads((file.metadata() or {})["photopeak"])
+    except (OSError, SafetensorError, KeyError) as error:
+        raise InputError(f"{path} is not a Photopeak weights file: give one made by `photopeak train`.") from error
+
+
+def restore(network: nn.Module, name: str, path: Path) -> None:
+    tensors, record = read(path)
+    shapes = {key: value.shape for key, value in network.state_dict().items()}
+    if record.get("model") != name or shapes != {key: value.shape for key, value in tensors.items()}:
+        raise InputError(f"{path} does not hold weights for this release's '{name}' model: train them again.")
+    network.load_state_dict(tensors)
+
+
+@lru_cache(maxsize=8)
+def load(name: str, build: Callable[[], nn.Module], path: Path | None = None) -> Model:
+    """The model `name`, with its shipped weights or those at `path`."""
+    path = path or SHIPPED / f"{name}.safetensors"
+    restore(network := build(), name, path)
+    network.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return Model(name, hashlib.sha256(path.read_bytes()).hexdigest(), network)
