@@ -42,7 +42,9 @@ class Camera(Table):
 
     def collimator_named(self, name: str) -> str | None:
         wanted = _letters(name)
-        return next((key for key, one in self.collimators.items() if wanted in map(_letters, (key, *one.aliases))), None)
+        return next(
+            (key for key, one in self.collimators.items() if wanted in map(_letters, (key, *one.aliases))), None
+        )
 
 
 class Equipment(Table):

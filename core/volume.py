@@ -84,7 +84,9 @@ class Volume:
         coarser = np.abs(mapping[:3, :3]).max(axis=1)
         values = blur(values, *np.sqrt(np.maximum(coarser**2 - 1, 0) / 12))
         mode = "nearest" if extend else "grid-constant"
-        return Volume(ndimage.affine_transform(values, mapping, output_shape=grid.shape, order=1, mode=mode), grid.affine)
+        return Volume(
+            ndimage.affine_transform(values, mapping, output_shape=grid.shape, order=1, mode=mode), grid.affine
+        )
 
 
 def _turn_upright(affine: Floats) -> tuple[list[int], tuple[int, ...]]:

@@ -29,20 +29,21 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 class _Inflating(io.BytesIO):
     """Inflates no more than is read, so a header costs little and a bomb is stopped early."""
 
-    def __init__(self, deflated: bytes) -> None:
+    def __init__(self, deflated: bytes, most_bytes: int) -> None:
         super().__init__()
+        self._most_bytes = most_bytes
         self._rest, self._inflater, self._length = deflated, zlib.decompressobj(-zlib.MAX_WBITS), 0
 
     def read(self, size: int | None = -1) -> bytes:
         place = self.tell()
-        wanted = MOST_BYTES if size is None or size < 0 else place + size
-        if wanted > MOST_BYTES:
-            raise InputError("A deflated object inflates to over 1 GiB, which is the limit.")
+        wanted = self._most_bytes + 1 if size is None or size < 0 else min(place + size, self._most_bytes + 1)
         if wanted > self._length:
             self.seek(self._length)
             self._length += self.write(self._inflater.decompress(self._rest, wanted - self._length + 16384))
             self._rest = self._inflater.unconsumed_tail
             self.seek(place)
+        if self._length > self._most_bytes:
+            raise InputError(f"The object inflates past the limit of {self._most_bytes / 2**20:g} MB.")
         return super().read(size)
 
 
@@ -50,10 +51,10 @@ def _from_tag(first: int) -> Callable[[BaseTag, str | None, int], bool]:
     return lambda tag, vr, length: int.__ge__(tag, first)
 
 
-def decode(stream: BinaryIO, syntax: uid.UID, *, before: int | None = None) -> Dataset:
+def decode(stream: BinaryIO, syntax: uid.UID, *, before: int | None = None, most_bytes: int = MOST_BYTES) -> Dataset:
     """The dataset in `stream`, up to the tag `before`."""
     if syntax == uid.DeflatedExplicitVRLittleEndian:
-        stream = _Inflating(stream.read())
+        stream = _Inflating(stream.read(), most_bytes)
     implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
     return read_dataset(stream, implicit, little, stop_when=None if before is None else _from_tag(before))
 

@@ -46,7 +46,10 @@ def check_kind(header: Dataset) -> None:
         raise NotApplicable(f"This is {what}. The SPECT engine needs raw, ungated TOMO projections.")
     if (tags.number(header, "NumberOfTimeSlots") or 1) > 1:
         raise NotApplicable("This is a gated SPECT. Send the summed projections.")
-    if len(tags.items(header, "RotationInformationSequence")) > 1 or len(set(tags.numbers(header, "RotationVector"))) > 1:
+    if (
+        len(tags.items(header, "RotationInformationSequence")) > 1
+        or len(set(tags.numbers(header, "RotationVector"))) > 1
+    ):
         raise NotApplicable("This is a dynamic SPECT of several rotations. Send one rotation, or their sum.")
     detectors = tags.items(header, "DetectorInformationSequence")
     if max(len(detectors), tags.number(header, "NumberOfDetectors") or 0) > _MOST_HEADS:
@@ -83,7 +86,9 @@ def read_projections(dataset: Dataset, *, axis_below_table: bool = False, merged
         axis_mm = _axis_mm(dataset, (values.shape[2] - 1) / 2 * pixel_mm, axis_below_table)
         top_z_mm = heads[0].top_z_mm
         rotation = tags.first_item(dataset, "RotationInformationSequence")
-        seconds = (tags.number(rotation, "ActualFrameDuration") or tags.number(dataset, "ActualFrameDuration") or 0) / 1e3
+        seconds = (
+            tags.number(rotation, "ActualFrameDuration") or tags.number(dataset, "ActualFrameDuration") or 0
+        ) / 1e3
         at_once = len(heads) if len(heads) > 1 else merged_heads
         return Projections(
             dict(zip(windows, counts, strict=True)),
@@ -118,7 +123,9 @@ def _index_frames(dataset: Dataset) -> tuple[list[Window], dict[int, Indices]]:
         raise InputError(f"Views are missing: the rotation has {stated}, and {views} are there. Export the whole scan.")
     places = (head * len(windows) + window) * views + vectors[2] - 1
     if len(np.unique(places)) != count or views > stated:
-        raise InputError("The frames contradict their vectors: views repeat, or exceed the rotation's. Export it again.")
+        raise InputError(
+            "The frames contradict their vectors: views repeat, or exceed the rotation's. Export it again."
+        )
     if count != len(heads) * len(windows) * views:
         raise InputError("Views are missing from a window or a detector. Export the whole scan.")
 
@@ -228,7 +235,9 @@ def to_ct_frame(dataset: Dataset) -> Floats | None:
     if len(values) != 16:
         return None
     matrix = np.reshape(values, (4, 4))
-    if not np.allclose(matrix[3], (0, 0, 0, 1)) or not np.allclose(matrix[:3, :3] @ matrix[:3, :3].T, np.eye(3), atol=0.01):
+    if not np.allclose(matrix[3], (0, 0, 0, 1)) or not np.allclose(
+        matrix[:3, :3] @ matrix[:3, :3].T, np.eye(3), atol=0.01
+    ):
         raise InputError("The SPECT-to-CT transform in (0043,1002) is not rigid. Export the projections again.")
     return matrix
 

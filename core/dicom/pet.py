@@ -36,7 +36,8 @@ def correction_evidence(header: Dataset) -> Evidence:
     of_correction = {
         "CorrectedImage has ATTN and SCAT": "ATTN" in applied and "SCAT" in applied,
         "it names an AttenuationCorrectionMethod": has_method,
-        "CorrectedImage has ATTN and its units are quantitative": "ATTN" in applied and units in ("BQML", "GML", "CM2ML"),
+        "CorrectedImage has ATTN and its units are quantitative": "ATTN" in applied
+        and units in ("BQML", "GML", "CM2ML"),
         "GE's attenuation flag is set": bool(ge_flag),
         "AttenuationCorrected is YES": enhanced == "YES",
     }
@@ -65,7 +66,9 @@ def check_uncorrected(header: Dataset) -> None:
         raise NotApplicable("This is a reprojection, not a volume. The PET engine needs the uncorrected slices.")
     if evidence.corrected is None:
         doubt = f"{evidence.of_correction[0]}, yet {evidence.against[0]}" if evidence.against else "its tags do not say"
-        raise InputError(f"It may already be attenuation-corrected: {doubt}. Export the NAC series with its tags intact.")
+        raise InputError(
+            f"It may already be attenuation-corrected: {doubt}. Export the NAC series with its tags intact."
+        )
     if enhanced:
         raise InputError("This is Enhanced PET, which cannot be corrected. Export it as classic PET slices.")
     if kind[:1] in (["DYNAMIC"], ["GATED"]):

@@ -93,7 +93,9 @@ def spect_slices(
     """A SPECT volume as PET-class slices, which ordinary viewers fuse, and show in SUV if it is in Bq/mL."""
     source = provenance.sources[0]
     given = tags.first_item(source, "RadiopharmaceuticalInformationSequence")
-    drug = item(RadionuclideHalfLife=half_life_s, RadionuclideCodeSequence=tags.items(given, "RadionuclideCodeSequence"))
+    drug = item(
+        RadionuclideHalfLife=half_life_s, RadionuclideCodeSequence=tags.items(given, "RadionuclideCodeSequence")
+    )
     dose_mbq = tags.number(given, "RadionuclideTotalDose") or 0
     injected = tags.parse_moment(tags.text(given, "RadiopharmaceuticalStartDateTime"))
     clock = tags.parse_moment("20000101" + tags.text(given, "RadiopharmaceuticalStartTime"))

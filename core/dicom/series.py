@@ -61,7 +61,8 @@ class Series:
         return is_complete(len(self.paths), self.expected)
 
     def is_related(self, other: "Series") -> bool:
-        return self.study_uid == other.study_uid or bool(self.frame_uid) and self.frame_uid == other.frame_uid
+        same_frame = bool(self.frame_uid) and self.frame_uid == other.frame_uid
+        return other is not self and (self.study_uid == other.study_uid or same_frame)
 
 
 def expected_objects(header: Dataset) -> int | None:

@@ -59,7 +59,9 @@ def in_order(datasets: Sequence[Dataset]) -> tuple[list[Slice], Floats]:
     first = slices[0]
     if len(slices) < 2:
         raise InputError("The series has one slice only. Send the whole volume.")
-    if any(one.stored.shape != first.stored.shape or np.abs(one.steps_mm - first.steps_mm).max() > 2e-3 for one in slices):
+    if any(
+        one.stored.shape != first.stored.shape or np.abs(one.steps_mm - first.steps_mm).max() > 2e-3 for one in slices
+    ):
         raise InputError("The slices differ in matrix, pixel size or orientation. Send one reconstruction a series.")
 
     normal = np.cross(first.steps_mm[1], first.steps_mm[0])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from photopeak.core.arrays import Floats, Indices, Mask, blur
@@ -33,11 +34,27 @@ class _Figure:
 
 
 def random_patient(
-    rng: Generator, body: Body, uptake: Floats, centre_slice: float, shape: tuple[int, int, int], voxel_mm: float
+    rng: Generator,
+    body: Body,
+    uptake: Floats,
+    centre_slice: float,
+    shape: tuple[int, int, int],
+    voxel_mm: float,
+    *,
+    vary_outlines: bool = False,
 ) -> Phantom:
-    """`body` around `centre_slice`, with `uptake` indexed by `Tissue`."""
+    """`body` around `centre_slice`, with `uptake` indexed by `Tissue`.
+
+    `vary_outlines` also changes the size and density of the lungs and flattens the back, for a model that must
+    find both.
+    """
     figure = _reshape(rng, body, uptake, centre_slice, shape, voxel_mm)
+    if vary_outlines:
+        _inflate_lungs(rng, figure, uptake)
+        _flatten_back(rng, figure)
     _vary_organs(rng, figure, uptake)
+    if vary_outlines:
+        _thin_lungs(rng, figure)
     _add_arms(rng, figure, body, uptake)
     _add_lesions(rng, figure)
     texture = sum(rng.uniform(0.03, 0.2) * smooth_noise(rng, shape, mm / voxel_mm) for mm in (18, 70))
@@ -50,7 +67,7 @@ def _reshape(
 ) -> _Figure:
     size = log_uniform(rng, 0.82, 1.15) if rng.random() < 0.93 else rng.uniform(0.55, 0.85)
     scale = size * np.exp(rng.uniform([-0.1, -0.16, -0.1], [0.12, 0.18, 0.1]))
-    turn = np.radians(rng.normal(0, [4, 1.5, 2])) + (np.pi * (rng.random() < 0.03), 0, 0)
+    turn = np.radians(rng.normal(0, [4, 1.5, 2])) + np.array([np.pi * (rng.random() < 0.03), 0, 0])
     shift_mm = rng.normal((0, 0, 0), (0, 22, 10))
     points = np.stack(np.broadcast_arrays(*axes_mm(shape, voxel_mm)), axis=-1) - shift_mm.astype(np.float32)
     points = points @ (Rotation.from_euler("xyz", turn).as_matrix() / scale).astype(np.float32)
@@ -82,6 +99,46 @@ def _reshape(
     skin = np.clip(1 - np.abs(fat_mm - outside_mm - 2) / voxel_mm, 0, 1)
     figure.activity[:] += skin * uptake[Tissue["soft_tissue"]] * rng.uniform(0, 2.5) / voxel_mm
     return figure
+
+
+def _inflate_lungs(rng: Generator, figure: _Figure, uptake: Floats) -> None:
+    """Let the lungs press on the chest wall and the diaphragm, and fill the space between them with blood."""
+    if (lung := figure.holds("lung")).sum() < 50:
+        return
+    shape, voxel_mm = lung.shape, figure.voxel_mm
+    left, right = (np.maximum.accumulate(lung[..., ::way], axis=2)[..., ::way] for way in (1, -1))
+    between = left & right & figure.holds("soft_tissue") & (blur(lung.astype(np.float32), 1, 6, 6) > 0.25)
+    blood = uptake[Tissue["blood_pool"]] * np.clip(1 + 0.4 * smooth_noise(rng, shape, 35 / voxel_mm), 0.3, 3)
+    figure.paint((slice(None),), blur(between.astype(np.float32), 0.6, 0.6, 0.6), blood, figure.density)
+
+    reach_mm = rng.choice([0, 12, 30], p=[0.3, 0.35, 0.35]) * rng.uniform(0.4, 1)
+    reach = reach_mm / voxel_mm * np.clip(1 + 0.5 * smooth_noise(rng, shape, 110 / voxel_mm), 0, 2)
+    away = ndimage.distance_transform_edt(~lung, sampling=(rng.uniform(0.5, 1), 1, 1))
+    depth = np.stack([ndimage.distance_transform_edt(plane > 0) for plane in figure.labels])
+    firm = figure.holds("heart", "blood_pool") | between | (figure.holds("bone") & (depth > 40 / voxel_mm))
+    room = np.clip(depth - rng.uniform(16, 32) / voxel_mm, 0, 1) * (1 - blur(firm.astype(np.float32), 0.7, 0.7, 0.7))
+    grown = (np.clip(reach - away + 0.5, 0, 1) * room * ~ndimage.binary_erosion(lung)).astype(np.float32)
+    figure.paint((slice(None),), grown, uptake[Tissue["lung"]], float(np.median(figure.density[lung])))
+    figure.labels[grown > 0.5] = Tissue["lung"]
+
+
+def _thin_lungs(rng: Generator, figure: _Figure) -> None:
+    """Emphysema or a deep breath leaves less tissue, and a late scan less tracer in its blood."""
+    lung, tissue = blur(figure.holds("lung").astype(np.float32), 0.4, 0.4, 0.4), rng.uniform(0.5, 1)
+    figure.paint((slice(None),), lung, figure.activity * tissue * log_uniform(rng, 0.6, 1.4), figure.density * tissue)
+
+
+def _flatten_back(rng: Generator, figure: _Figure) -> None:
+    _, y, x = axes_mm(figure.labels.shape, figure.voxel_mm)
+    surface_mm = _back_mm(figure) - rng.uniform(0, 22) - rng.uniform(0, 30) * (x / 220) ** 2
+    above = np.clip((surface_mm - y) / figure.voxel_mm + 0.5, 0, 1)
+    figure.paint((slice(None),), 1 - above, 0.0, 0.0)
+    figure.labels[:] *= above > 0.5
+
+
+def _back_mm(figure: _Figure) -> float:
+    rows = np.flatnonzero(((figure.density > 0.5).sum(axis=2) > 3).any(axis=0))
+    return axes_mm(figure.labels.shape, figure.voxel_mm)[1].ravel()[rows[-1]] if len(rows) else 100.0
 
 
 def _vary_organs(rng: Generator, figure: _Figure, uptake: Floats) -> None:
@@ -153,13 +210,11 @@ def _add_lesions(rng: Generator, figure: _Figure) -> None:
 
 
 def _random_couch(rng: Generator, figure: _Figure) -> Floats:
-    rows = np.flatnonzero(((figure.density > 0.5).sum(axis=2) > 3).any(axis=0))
-    back_mm = axes_mm(figure.labels.shape, figure.voxel_mm)[1].ravel()[rows[-1]] if len(rows) else 100.0
     dish_mm, board = rng.uniform(0, 45), rng.random() < 0.3
     return couch(
         figure.labels.shape,
         figure.voxel_mm,
-        top_mm=back_mm + rng.uniform(0, 25) - (0 if board else dish_mm * 0.7),
+        top_mm=_back_mm(figure) + rng.uniform(0, 25) - (0 if board else dish_mm * 0.7),
         width_mm=rng.uniform(380, 500),
         depth_mm=rng.uniform(25, 85),
         dish_mm=dish_mm,

@@ -25,6 +25,8 @@ class Protocol:
     subsets: int = 16
     filter_fwhm_mm: float = 6.0
     corrected: bool = False
+    randoms_per_count: float = 0.0
+    """They are subtracted again, and what falls below zero is clipped, which leaves a haze in the air."""
 
 
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
@@ -34,7 +36,8 @@ def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol)
     scatter = scanner.scatter(trues, survival)
     expected = trues + scatter
     per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()
-    counts = (rng.poisson(expected * per_unit) / per_unit).astype(np.float32)
+    randoms = protocol.randoms_per_count * per_unit * expected.mean()
+    counts = (np.maximum(rng.poisson(expected * per_unit + randoms) - randoms, 0) / per_unit).astype(np.float32)
     corrections = (survival, scatter) if protocol.corrected else (None, None)
     image = scanner.reconstruct(counts, protocol.iterations, protocol.subsets, *corrections)
     sigma = protocol.filter_fwhm_mm / FWHM_PER_SIGMA / VOXEL_MM
@@ -43,34 +46,45 @@ def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol)
 
 def random_study(rng: Generator, bodies: Sequence[Body]) -> tuple[Phantom, Scanner, Protocol]:
     """A slab of a random patient, and a random way to scan it."""
-    field_mm = rng.choice([500, 550, 600, 700], p=[0.1, 0.2, 0.4, 0.3])
-    size = 96 if field_mm <= 600 else 112
-    tof = rng.random() < 0.3
+    heads = [body for body in bodies if len(body.slices_with("brain"))]
+    zoomed_head = bool(heads) and rng.random() < 0.04
+    field_mm = rng.uniform(290, 400) if zoomed_head else rng.choice([500, 550, 600, 700], p=[0.1, 0.25, 0.4, 0.25])
+    scanner, protocol = _random_scanner(rng, field_mm)
+    shape = (_SLAB_SLICES, scanner.size, scanner.size)
+    if not zoomed_head and rng.random() < 0.04:
+        return random_object(rng, shape, VOXEL_MM), scanner, protocol
+    if zoomed_head:
+        body = heads[rng.integers(len(heads))]
+        centre = float(len(body.labels))
+    else:
+        # Lungs are the hardest part to find, so bodies that have them count more, and their chests most.
+        odds = np.array([1 + 2.5 * (len(body.slices_with("lung")) > 35) for body in bodies])
+        body = bodies[rng.choice(len(bodies), p=odds / odds.sum())]
+        slices = body.slices_with("lung") if rng.random() < 0.6 else body.slices_with("brain", "thyroid")
+        centre = rng.choice(slices) if len(slices) and rng.random() < 0.8 else rng.uniform(0, len(body.labels))
+    uptake = random_uptake(rng, (0.5, 0.2, 0.13, 0.17))
+    return random_patient(rng, body, uptake, centre, shape, VOXEL_MM, vary_outlines=True), scanner, protocol
+
+
+def _random_scanner(rng: Generator, field_mm: float) -> tuple[Scanner, Protocol]:
+    tof = rng.random() < 0.28
     septa = not tof and rng.random() < 0.5
     scanner = Scanner(
-        size,
+        96 if field_mm <= 600 else 112,
         field_mm,
         tof_ps=rng.uniform(200, 620) if tof else None,
         # Some scanners subtract scatter even from an uncorrected image.
-        scatter_fraction=rng.uniform(0.03, 0.25) if septa or rng.random() < 0.15 else rng.uniform(0.25, 0.48),
+        scatter_fraction=rng.uniform(0.05, 0.26) if septa or rng.random() < 0.15 else rng.uniform(0.25, 0.48),
         scatter_mm=rng.uniform(45, 110),
         scatter_axial_mm=rng.uniform(8, 25) if septa else rng.uniform(30, 70),
         views=48 if tof else 96,
     )
     protocol = Protocol(
-        counts_per_slice=log_uniform(rng, 1.5e5, 6e6),
+        counts_per_slice=log_uniform(rng, 1.2e5, 5e6),
         iterations=int(rng.integers(1, 6)),
         subsets=int(rng.choice([8, 12] if tof else [12, 16, 24])),
         filter_fwhm_mm=rng.uniform(4, 11),
-        corrected=rng.random() < 0.08,
+        corrected=rng.random() < 0.07,
+        randoms_per_count=0.0 if tof or rng.random() < 0.4 else rng.uniform(0, 0.8),
     )
-    shape = (_SLAB_SLICES, size, size)
-    if rng.random() < 0.04:
-        return random_object(rng, shape, VOXEL_MM), scanner, protocol
-    # Lungs are the hardest part to find, so bodies that have them count more, and their chests most.
-    odds = np.array([1 + 2.5 * (len(body.slices_with("lung")) > 35) for body in bodies])
-    body = bodies[rng.choice(len(bodies), p=odds / odds.sum())]
-    slices = body.slices_with("lung") if rng.random() < 0.5 else body.slices_with("brain", "thyroid")
-    centre = rng.choice(slices) if len(slices) and rng.random() < 0.8 else rng.uniform(0, len(body.labels))
-    uptake = random_uptake(rng, (0.5, 0.2, 0.13, 0.17))
-    return random_patient(rng, body, uptake, centre, shape, VOXEL_MM), scanner, protocol
+    return scanner, protocol

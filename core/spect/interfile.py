@@ -66,7 +66,9 @@ def read_interfile(path: Path, assumed: Window) -> Projections:
     if header.word("type of data") != "tomographic" or header.word("process status", "acquired") != "acquired":
         raise NotApplicable("This Interfile is not acquired tomographic data. Give the header of raw projections.")
     windows = [
-        Window(((header.number(f"energy window lower level [{n}]"), header.number(f"energy window upper level [{n}]")),))
+        Window(
+            ((header.number(f"energy window lower level [{n}]"), header.number(f"energy window upper level [{n}]")),)
+        )
         for n in range(1, min(int(header.number("number of energy windows", 1)), 99) + 1)
         if header.all(f"energy window lower level [{n}]") or header.number("number of energy windows", 1) > 1
     ]

@@ -1,1 +1,16 @@
-"""x"""
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+from photopeak.daemon.cli.commands import app
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:  # noqa: BLE001  A traceback could show a patient's tags.
+        from photopeak.daemon.cli.console import explain
+
+        message, code = explain(error)
+        print(f"photopeak: {message}", file=sys.stderr)
+        sys.exit(code)

@@ -32,7 +32,9 @@ def prepare(request: Request) -> list[Work]:
     def run(progress: Progress) -> Result:
         began = time.perf_counter()
         turns = pet.quarter_turns_to_couch(sources[0])
-        done = correct_attenuation(image, quarter_turns=turns, weights_path=request.route.pet.weights, progress=progress)
+        done = correct_attenuation(
+            image, quarter_turns=turns, weights_path=request.route.pet.weights, progress=progress
+        )
         scanner = done.scanner
         timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
         provenance = Provenance(
@@ -52,6 +54,8 @@ def prepare(request: Request) -> list[Work]:
             model=(model.name, model.sha256),
         )
         seconds = {"correction": time.perf_counter() - began}
-        return Result({"pet": corrected_slices(sources, done.image.values, provenance)}, done.image, provenance, seconds)
+        return Result(
+            {"pet": corrected_slices(sources, done.image.values, provenance)}, done.image, provenance, seconds
+        )
 
     return [Work(key, run)]

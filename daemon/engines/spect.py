@@ -1,13 +1,14 @@
 """The SPECT engine."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
-from photopeak.config.settings import Route, Settings
+from photopeak.config.settings import Settings
 from photopeak.core.arrays import Progress, no_progress, part
 from photopeak.core.decay import remaining
 from photopeak.core.dicom import building
@@ -19,7 +20,7 @@ from photopeak.core.spect.projections import Projections, Window
 from photopeak.core.spect.reconstruction import reconstruct
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines import spect_ct, spect_output
-from photopeak.daemon.engines.spect_physics import physics_of
+from photopeak.daemon.engines.spect_physics import Physics, physics_of
 from photopeak.daemon.engines.spect_plan import Plan, plan
 from photopeak.daemon.engines.spect_scans import Bed, scans_of
 from photopeak.daemon.engines.spect_views import complete
@@ -49,13 +50,15 @@ def compute(plan: Plan, progress: Progress = no_progress) -> tuple[Volume, list[
             progress=part(stage, 0.5, 1),
         )
         scale = np.float32(plan.effective_seconds(plan.beds[0]) / plan.effective_seconds(bed))
-        volumes.append(Volume(volume.values * scale, attenuation.to_ct @ volume.affine if attenuation else volume.affine))
+        volumes.append(
+            Volume(volume.values * scale, attenuation.to_ct @ volume.affine if attenuation else volume.affine)
+        )
         seconds["synthesis"] += synthesised - began
         seconds["reconstruction"] += time.perf_counter() - synthesised
     return join(volumes), completed, seconds
 
 
-def _work(plan: Plan) -> Work:
+def work_for(plan: Plan) -> Work:
     def run(progress: Progress) -> Result:
         volume, completed, seconds = compute(plan, progress)
         if plan.calibration:
@@ -66,12 +69,16 @@ def _work(plan: Plan) -> Work:
     return Work(plan.fingerprint, run)
 
 
-def assess(request: Request) -> str:
-    scans = scans_of(request.series, request.related, request.settings.equipment)
-    physics = physics_of(scans[0][0], request.route.spect, request.settings.equipment)
-    views = " and ".join(str(bed.projections.shape[0]) for bed in scans[0])
+def describe(beds: Sequence[Bed], physics: Physics) -> str:
+    views = " and ".join(str(bed.projections.shape[0]) for bed in beds)
     peaks = " and ".join(str(peak.window) for peak in physics.peaks)
     return f"SPECT projections of {physics.isotope}: {views} views, with the photopeak at {peaks}."
+
+
+def assess(request: Request) -> str:
+    equipment = request.settings.equipment
+    scans = scans_of(request.series, request.related, equipment)
+    return " ".join(describe(beds, physics_of(beds[0], request.route.spect, equipment)) for beds in scans)
 
 
 def plans(request: Request) -> list[Plan]:
@@ -90,29 +97,36 @@ def plans(request: Request) -> list[Plan]:
 
 
 def prepare(request: Request) -> list[Work]:
-    return [_work(one) for one in plans(request)]
+    return [work_for(one) for one in plans(request)]
 
 
-def prepare_interfile(path: Path, route: Route, settings: Settings) -> Work:
+def plan_interfile(path: Path, settings: Settings) -> Plan:
+    """Interfile has no tags for rules to match, so it takes the options of the first SPECT route."""
+    route = next(route for route in (*settings.routes, *Settings().routes) if route.engine == "spect")
     isotope = settings.equipment.isotopes[route.spect.isotope or "Tc-99m"]
     line_kev = (route.spect.peaks_kev or isotope.peaks_kev or isotope.lines_kev)[0]
     projections = read_interfile(path, Window(((round(0.9 * line_kev, 2), round(1.1 * line_kev, 2)),)))
     header = building.blank_header(fingerprint([], list(projections.counts.values())))
-    return _work(plan([Bed(projections, (header,))], [], route.spect, settings))
+    return plan([Bed(projections, (header,))], [], route.spect, settings)
 
 
-def calibrate(request: Request, activity_mbq: float, measured: datetime, progress: Progress) -> calibration.Calibration:
+def calibrate(
+    requests: Sequence[Request], activity_mbq: float, measured: datetime, progress: Progress
+) -> calibration.Calibration:
     """The sensitivity that makes a phantom's reconstruction hold its known activity."""
-    scan, *others = plans(request)
-    if others:
-        raise InputError("The input holds several scans. Give just the phantom's projections and CT.")
+    scans = {one.fingerprint: one for request in requests for one in plans(request)}
+    if len(scans) != 1:
+        raise InputError(f"The input holds {len(scans)} SPECT scans. Give just the phantom's projections and CT.")
+    (scan,) = scans.values()
     if not scan.ct_covers_all:
         raise InputError(f"Calibration needs a CT of the whole bed. {' '.join(scan.notes)}")
     if scan.started is None or not all(bed.projections.seconds_per_view for bed in scan.beds):
         raise InputError("The projections lack their acquisition date, time or frame duration. Export them unedited.")
     waited_s = (scan.started - measured).total_seconds()
     if abs(waited_s) > 6 * scan.physics.half_life_s:
-        raise InputError(f"The scan of {scan.started:%Y-%m-%d} is over 6 half-lives from the activity's time. Check it.")
+        raise InputError(
+            f"The scan of {scan.started:%Y-%m-%d} is over 6 half-lives from the activity's time. Check it."
+        )
     volume = compute(scan, progress)[0]
     profile = volume.values.sum(axis=(1, 2), dtype=np.float64)
     if max(profile[:2].mean(), profile[-2:].mean()) > 0.15 * profile.max():

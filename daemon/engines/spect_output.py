@@ -101,7 +101,9 @@ def _provenance(plan: Plan, completed: Sequence[Projections]) -> Provenance:
         f"Attenuation: {'from CT' if plan.attenuations else 'uncorrected'}. Scatter: {physics.setup.scatter}.",
         f"Gaussian filter of {options.filter_fwhm_mm:g} mm." if options.filter_fwhm_mm else "",
         f"{len(plan.beds)} beds joined." if len(plan.beds) > 1 else "",
-        f"Bq/mL at {reference}, by {calibration.cps_per_mbq:.4g} cps/MBq." if calibration else "Counts, not calibrated.",
+        f"Bq/mL at {reference}, by {calibration.cps_per_mbq:.4g} cps/MBq."
+        if calibration
+        else "Counts, not calibrated.",
     ]
     steps = {
         Step.OSEM: True,

@@ -34,7 +34,9 @@ def physics_of(bed: Bed, options: SpectOptions, equipment: Equipment) -> Physics
     if name is None:
         name = identify_isotope(windows, {key: one.lines_kev for key, one in equipment.isotopes.items()}, stated)
         if name != stated:
-            notes.append(f"{name} was told from the energy windows" + (f", though the file says {stated}." if stated else "."))
+            notes.append(
+                f"{name} was told from the energy windows" + (f", though the file says {stated}." if stated else ".")
+            )
     isotope = equipment.isotopes[name]
     preferred = options.peaks_kev or isotope.peaks_kev or isotope.lines_kev
     peaks = choose_peaks(windows, isotope.lines_kev, preferred, insist=bool(options.peaks_kev))

@@ -52,7 +52,11 @@ class Plan:
     def fingerprint(self) -> str:
         return fingerprint(
             [header for bed in self.beds for header in bed.headers],
-            [(bed.projections.counts[peak.window], bed.projections.grid.affine) for bed in self.beds for peak in self.physics.peaks],
+            [
+                (bed.projections.counts[peak.window], bed.projections.grid.affine)
+                for bed in self.beds
+                for peak in self.physics.peaks
+            ],
             [(one.series.uid, one.rows) for one in self.attenuations],
             self.options.model_dump(exclude={"ct_wait_seconds", "device", "weights"}),
             (self.physics.collimator, self.physics.setup, self.calibration, self.model),
@@ -87,5 +91,3 @@ def plan(beds: Sequence[Bed], cts: Sequence[Candidate], options: SpectOptions, s
         found = None
         notes.append("The calibration was not applied: it needs attenuation correction and the time per view.")
     return Plan(beds, physics, options, syntheses, attenuations, found, list(dict.fromkeys(notes)))
-
-

@@ -103,7 +103,9 @@ def scanner_for(found: Estimate, field_mm: float) -> Scanner:
 def _check(image: Volume) -> None:
     length_mm = len(image.values) * image.grid.voxel_mm[0]
     if length_mm < _SHORTEST_MM:
-        raise InputError(f"The series is {length_mm:.0f} mm long; the model needs {_SHORTEST_MM:.0f}. Send a whole bed.")
+        raise InputError(
+            f"The series is {length_mm:.0f} mm long; the model needs {_SHORTEST_MM:.0f}. Send a whole bed."
+        )
     positive, negative = np.maximum(image.values, 0).sum(), -np.minimum(image.values, 0).sum()
     if not np.isfinite(positive) or positive <= 0:
         raise InputError("The series holds no counts. Reconstruct it again at the console.")

@@ -12,7 +12,7 @@ from photopeak.models.density.features import features
 from photopeak.models.density.network import DENSEST, DensityNet
 from photopeak.models.task import Batch, Samples, Task
 
-_SLICES, _ROWS, _COLUMNS = 6, 80, 96
+_SLICES, _ROWS, _COLUMNS = 8, 80, 96
 
 
 def _sample(rng: Generator, case: Case) -> Samples:
@@ -45,4 +45,4 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
     return voxels + 0.5 * error.abs().mean() + 0.01 * lines + 0.02 * (corrected + protocol)
 
 
-DENSITY = Task("density", "pet", DensityNet, _sample, _loss, cases_per_round=32, batch_size=12)
+DENSITY = Task("density", "pet", DensityNet, _sample, _loss, cases_per_round=24, batch_size=12)

@@ -37,7 +37,9 @@ def beyond_training(counts: Floats, pixel_mm: float, arc_deg: float) -> str | No
     if not _FINEST_MM / 2 <= pixel_mm <= _COARSEST_MM:
         return f"pixels are {pixel_mm:.3g} mm, and the model needs {_FINEST_MM / 2:g} to {_COARSEST_MM:g}"
     if min(counts.shape[1:]) < _SIZES[0] or max(counts.shape[1:]) > _SIZES[1]:
-        return f"views are {counts.shape[1]} by {counts.shape[2]}, and the model needs {_SIZES[0]} to {_SIZES[1]} a side"
+        return (
+            f"views are {counts.shape[1]} by {counts.shape[2]}, and the model needs {_SIZES[0]} to {_SIZES[1]} a side"
+        )
     return None
 
 

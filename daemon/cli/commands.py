@@ -1,0 +1,159 @@
+"""The commands and their options."""
+
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+calibrate = typer.Typer(no_args_is_help=True, help="Measure a scanner's sensitivity, so that results are in Bq/mL.")
+app.add_typer(calibrate, name="calibrate")
+
+Config = Annotated[Path, Option(help="The TOML config file.", metavar="FILE")]
+OptionalConfig = Annotated[
+    Path | None, Option(help="A TOML config file, for its routes and calibrations.", metavar="FILE")
+]
+Inputs = Annotated[list[Path], Argument(help="Files, and folders to search.", metavar="PATH...")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Sender = Annotated[str | None, Option(help="The AE title that rules on the sender should see.")]
+Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
+_TIMES = [f"%Y-%m-%d{gap}%H:%M{seconds}" for gap in "T " for seconds in ("", ":%S")]
+
+
+class Kind(StrEnum):
+    spect = "spect"
+    pet = "pet"
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("photopeak"))
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """A DICOM node for nuclear medicine: SPECT from shortened scans, and PET attenuation correction without CT."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="Where the pictures and series go.", metavar="DIR")] = Path("photopeak-demo"),
+) -> None:
+    """Run the whole path on loopback, with simulated scans and a built-in PACS."""
+    from photopeak.daemon.cli import demonstration
+
+    demonstration.run(out)
+
+
+@app.command()
+def serve(config: Config) -> None:
+    """Run the node. SIGHUP reloads the config, and SIGTERM drains and stops."""
+    from photopeak.daemon.cli import operating
+
+    operating.serve(config)
+
+
+@app.command()
+def check(config: Config) -> None:
+    """Validate a config, load its models and echo each destination."""
+    from photopeak.daemon.cli import operating
+
+    operating.check(config)
+
+
+@app.command()
+def process(
+    paths: Inputs,
+    out: Annotated[Path, Option(help="Each derived series gets a subfolder here.", metavar="DIR")],
+    config: OptionalConfig = None,
+    nifti: Annotated[bool, Option("--nifti", help="Also write each volume as NIfTI.")] = False,
+    sender: Sender = None,
+) -> None:
+    """Process DICOM or Interfile from disk, with no network."""
+    from photopeak.daemon.cli import processing
+
+    processing.process(paths, out, config, nifti=nifti, sender=sender)
+
+
+@app.command()
+def inspect(paths: Inputs, as_json: Json = False, config: OptionalConfig = None, sender: Sender = None) -> None:
+    """Say what would be done with each series, and why."""
+    from photopeak.daemon.cli import inspecting
+
+    inspecting.inspect(paths, config, as_json=as_json, sender=sender)
+
+
+@app.command()
+def jobs(
+    config: Config,
+    job: Annotated[int | None, Argument(min=1, help="Show one job, with its files.")] = None,
+    state: Annotated[str | None, Option(help="Only jobs in this state, such as held.")] = None,
+    limit: Annotated[int, Option(min=1, help="How many of the newest to list.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List the node's jobs."""
+    from photopeak.daemon.cli import listing
+
+    listing.jobs(config, job, state, limit, as_json=as_json)
+
+
+@app.command()
+def retry(config: Config, job: Annotated[list[int], Argument(min=1, help="As `jobs` numbers them.")]) -> None:
+    """Send or compute jobs again."""
+    from photopeak.daemon.cli import listing
+
+    listing.retry(config, job)
+
+
+@calibrate.command("spect")
+def calibrate_spect(
+    paths: Inputs,
+    config: Config,
+    activity_mbq: Annotated[float, Option(help="The activity in the phantom.")],
+    measured_at: Annotated[
+        datetime, Option(formats=_TIMES, metavar="'YYYY-MM-DD HH:MM'", help="By the camera's clock.")
+    ],
+    sender: Sender = None,
+) -> None:
+    """Derive a camera's calibration from the SPECT and CT of a phantom of known activity."""
+    from photopeak.daemon.cli import processing
+
+    processing.calibrate_spect(paths, config, activity_mbq, measured_at, sender=sender)
+
+
+@app.command()
+def simulate(
+    kind: Kind,
+    anatomy: Annotated[Path, Option(help="A folder of labelled bodies.", metavar="DIR")],
+    out: Annotated[Path, Option(help="The training set's folder. Cases that are there are kept.", metavar="DIR")],
+    cases: Annotated[int, Option(min=2, help="How many cases the set should have.")] = 1200,
+    hold_out: Annotated[list[str] | None, Option(help="A body to keep for validation. May be repeated.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Simulate a training set."""
+    from photopeak.daemon.cli import learning
+
+    learning.simulate(kind, anatomy, out, cases, hold_out or [], seed)
+
+
+@app.command()
+def train(
+    kind: Kind,
+    data: Annotated[Path, Option(help="A set from `simulate`.", metavar="DIR")],
+    out: Annotated[Path, Option(help="The weights file. The same command resumes a stopped run.", metavar="FILE")],
+    rounds: Annotated[int, Option(min=1, help="A round is 16 batches.")] = 1500,
+    start_from: Annotated[Path | None, Option(help="Weights to go on from.", metavar="FILE")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Train the SPECT view model or the PET density model."""
+    from photopeak.daemon.cli import learning
+
+    learning.train(kind, data, out, rounds, start_from, seed)

@@ -1,0 +1,103 @@
+"""The outbox: finished results, and each destination's queue of them."""
+
+import json
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from photopeak.daemon.node import disk
+from photopeak.daemon.node.database import Database
+
+NAME_LENGTH = 24
+
+
+class Outbox:
+    def __init__(self, data_dir: Path, database: Database) -> None:
+        self.folder, self._database = data_dir / "outbox", database
+
+    def folder_of(self, fingerprint: str) -> Path:
+        return self.folder / fingerprint[:NAME_LENGTH]
+
+    def files(self, fingerprint: str) -> list[Path]:
+        return sorted(self.folder_of(fingerprint).rglob("*.dcm"))
+
+    def maker(self, fingerprint: str) -> int | None:
+        """The job that already made this result, if one did."""
+        row = self._database.one("SELECT job_id FROM results WHERE fingerprint = ?", fingerprint)
+        return row and row["job_id"]
+
+    def notes(self, fingerprint: str) -> list[str]:
+        record = self._database.one("SELECT record FROM results WHERE fingerprint = ?", fingerprint)["record"]
+        return json.loads(record).get("notes", [])
+
+    def is_own(self, series_uid: str) -> bool:
+        return self._database.one("SELECT 1 FROM own_series WHERE uid = ?", series_uid) is not None
+
+    @contextmanager
+    def staging(self, fingerprint: str) -> Iterator[Path]:
+        """A folder to fill. It becomes the result's whole and on disk, or not at all."""
+        stage = Path(tempfile.mkdtemp(prefix="partial-", dir=self.folder))
+        try:
+            yield stage
+            for path in [*stage.rglob("*"), stage]:
+                path.chmod(0o700 if path.is_dir() else 0o600)
+                disk.sync(path)
+            shutil.rmtree(self.folder_of(fingerprint), ignore_errors=True)
+            stage.rename(self.folder_of(fingerprint))
+            disk.sync(self.folder)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+
+    def add(self, job_id: int, fingerprint: str, record: Mapping[str, Any], destinations: Iterable[str]) -> None:
+        """Record a result, unless it is known, and queue it for each destination that it has not been to."""
+        with self._database.transaction():
+            write = self._database.one
+            write("INSERT OR IGNORE INTO results VALUES (?, ?, 1, ?)", fingerprint, job_id, json.dumps(record))
+            for series_uid in record.get("series_uids", ()):
+                write("INSERT OR IGNORE INTO own_series VALUES (?, ?)", series_uid, fingerprint)
+            for name in destinations:
+                write(
+                    "INSERT OR IGNORE INTO deliveries (fingerprint, destination, state) "
+                    "SELECT fingerprint, ?, 'sending' FROM results WHERE fingerprint = ? AND kept",
+                    *(name, fingerprint),
+                )
+
+    def next_for(self, destination: str) -> sqlite3.Row | None:
+        return self._database.one(
+            "SELECT deliveries.*, job_id FROM deliveries JOIN results USING (fingerprint) "
+            "JOIN jobs ON jobs.id = job_id WHERE destination = ? AND deliveries.state != 'done' AND deliveries.due <= ? "
+            "ORDER BY attempts, priority DESC, deliveries.id LIMIT 1",
+            *(destination, time.time()),
+        )
+
+    def awaiting(self, transaction_uid: str) -> sqlite3.Row | None:
+        return self._database.one(
+            "SELECT deliveries.*, job_id FROM deliveries JOIN results USING (fingerprint) "
+            "WHERE transaction_uid = ? AND state != 'done'",
+            transaction_uid,
+        )
+
+    def await_commitment(self, delivery_id: int, transaction_uid: str, wait_s: float) -> None:
+        self._database.one(
+            "UPDATE deliveries SET state = 'committing', transaction_uid = ?, due = ?, error = '' "
+            "WHERE id = ? AND state != 'done'",
+            *(transaction_uid, time.time() + wait_s, delivery_id),
+        )
+
+    def delivered(self, delivery_id: int) -> None:
+        self._database.one("UPDATE deliveries SET state = 'done', error = '' WHERE id = ?", delivery_id)
+
+    def put_off(self, delivery: sqlite3.Row, error: str, most_wait_s: float, *, send_again: bool = False) -> float:
+        """Try again later, twice as late each time. Returns the wait."""
+        wait_s = min(2.0 ** min(delivery["attempts"], 20), most_wait_s)
+        self._database.one(
+            "UPDATE deliveries SET attempts = attempts + 1, due = ?, error = ?, state = iif(?, 'sending', state) "
+            "WHERE id = ? AND state != 'done'",
+            *(time.time() + wait_s, error, send_again, delivery["id"]),
+        )
+        return wait_s

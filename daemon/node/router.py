@@ -1,0 +1,64 @@
+"""Turning series that have settled into jobs."""
+
+import sqlite3
+import time
+
+from photopeak.config.settings import Settings
+from photopeak.core.errors import InputError
+from photopeak.daemon import routing
+from photopeak.daemon.logs import log
+from photopeak.daemon.node.jobs import FORWARD, UNREADABLE, State
+from photopeak.daemon.node.store import Store
+
+_PAUSE_S = 0.25
+"""A stream of objects is looked at when it pauses for this long, not after each one."""
+_OPEN_PAUSE_S = 3.0
+"""NM and CT serve each other, so while their association is open the whole study must pause, and for longer."""
+
+
+def route_settled(store: Store, settings: Settings) -> bool:
+    """Route each series that has paused, and say whether there was any."""
+    now, routed = time.time(), False
+    for row in store.spool.changed():
+        paused = abs(now - row["received"]) >= _PAUSE_S
+        if row["modality"] in ("NM", "CT"):
+            paused = abs(now - row["study_received"]) >= (
+                _OPEN_PAUSE_S if store.spool.open_studies[row["study_uid"]] else _PAUSE_S
+            )
+        if paused:
+            try:
+                _route(store, settings, row)
+            except (InputError, OSError) as error:
+                reason = str(error) if isinstance(error, InputError) else "Its files cannot be read from the spool."
+                job = store.jobs.schedule(row["id"], "", UNREADABLE, 0, State.HELD, reason)
+                log.warning("job_held", job=job, series=row["id"], reason=reason)
+            store.spool.mark_seen(row)
+            routed = True
+    return routed
+
+
+def _route(store: Store, settings: Settings, row: sqlite3.Row) -> None:
+    series = store.spool.series(row)
+    found = routing.route(series, settings)
+    if found.own_output or store.outbox.is_own(series.uid):
+        log.info("series_ignored", series=row["id"], sender=row["sender"], reason=routing.OWN_OUTPUT)
+        return
+    wanted = [(route, FORWARD) for route in found.forward]
+    wanted += [(found.compute, str(found.compute.engine))] if found.compute else []
+    counts = {"objects": len(series.paths), "expected": series.expected}
+    log.info("series_received", series=row["id"], sender=row["sender"], modality=series.modality, **counts)
+
+    for route, kind in wanted:
+        # An NM object is whole in itself. The engine decides whether to wait for its companions.
+        if series.complete or kind == "spect":
+            job = store.jobs.schedule(row["id"], route.name, kind, route.priority, State.QUEUED)
+            log.info("job_queued", job=job, series=row["id"], route=route.name, kind=kind)
+            continue
+        reason = f"{len(series.paths)} of {series.expected} images have arrived."
+        reason = reason if series.complete is False else "The series cannot be counted, so it must go quiet."
+        due = row["received"] + settings.node.quiet_seconds
+        job = store.jobs.schedule(row["id"], route.name, kind, route.priority, State.WAITING, reason, due)
+        log.info("job_waiting", job=job, series=row["id"], route=route.name, kind=kind, reason=reason)
+    if series.modality in ("NM", "CT"):
+        for other in store.spool.related(row["id"]):
+            store.jobs.reconsider(other["id"], "spect")
