@@ -42,7 +42,7 @@ def check_kind(header: Dataset) -> None:
         raise NotApplicable("This is not an NM image. The SPECT engine needs raw TOMO projections.")
     kind, source = [*tags.words(header, "ImageType"), "", "", "", ""][2:4]
     if kind != "TOMO" or source == "TRANSMISSION":
-        what = "a transmission scan" if kind == "TOMO" else _KINDS.get(kind, "not marked TOMO in its ImageType")
+        what = "a transmission scan" if kind == "TOMO" else _KINDS.get(kind, "not labelled TOMO in its ImageType")
         raise NotApplicable(f"This is {what}. The SPECT engine needs raw, ungated TOMO projections.")
     if (tags.number(header, "NumberOfTimeSlots") or 1) > 1:
         raise NotApplicable("This is a gated SPECT. Send the summed projections.")

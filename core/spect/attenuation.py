@@ -56,7 +56,7 @@ def _extend(plane: Floats, known: Mask, pixel_mm: float) -> bool:
         return False
     thickness = ndimage.distance_transform_edt(tissue | ~known)
     distance, (y, x) = ndimage.distance_transform_edt(~known, return_indices=True)
-    cap = ~known & (distance < np.minimum(0.6 * thickness[y, x], _MOST_EXTENSION_MM / pixel_mm))
+    cap = ~known & (distance < np.minimum(0.3 * thickness[y, x], _MOST_EXTENSION_MM / pixel_mm))
     plane[cap] = np.maximum(plane[cap], 0)
     return bool(cap.any())
 

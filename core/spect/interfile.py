@@ -60,8 +60,8 @@ class _Header:
         return meanings[word]
 
 
-def read_interfile(path: Path, assumed: Window) -> Projections:
-    """`assumed` stands for the energy window if the header gives none."""
+def read_interfile(path: Path, isotope: str, line_kev: float) -> Projections:
+    """A header that gives no energy window is taken to have one on this line of this isotope."""
     header, notes = _Header(path), []
     if header.word("type of data") != "tomographic" or header.word("process status", "acquired") != "acquired":
         raise NotApplicable("This Interfile is not acquired tomographic data. Give the header of raw projections.")
@@ -73,8 +73,8 @@ def read_interfile(path: Path, assumed: Window) -> Projections:
         if header.all(f"energy window lower level [{n}]") or header.number("number of energy windows", 1) > 1
     ]
     if not windows:
-        windows = [assumed]
-        notes.append(f"The header gives no energy window; {assumed} was assumed.")
+        windows = [Window(((round(0.9 * line_kev, 2), round(1.1 * line_kev, 2)),))]
+        notes.append(f"The header gives no energy window; {isotope} was assumed.")
     heads, views = int(header.number("number of detector heads", 1)), int(header.number("number of projections"))
     shape = (len(windows), heads * views, int(header.number("matrix size [2]")), int(header.number("matrix size [1]")))
     check_size(*shape)

@@ -53,7 +53,7 @@ class SpectProjector:
         variances = (response.sigma_mm(orbit.radii_mm[:, None] - depth_mm) / pixel_mm) ** 2
         levels = _variance_levels(float(variances.min()), float(variances.max()))
         self.taps = _gaussian_taps(np.diff(levels, prepend=0))
-        self._padding = 8 * int(np.ceil(3 * np.sqrt(levels[-1]) / 8))
+        self._padding = int(np.ceil(4 * np.sqrt(levels[-1])))
         plane = np.interp(variances, levels, np.arange(len(levels)))
         self.profiles = np.stack([plane, np.ones_like(plane)], axis=-1).astype(np.float32)
         self.mu_per_voxel = None if mu_per_cm is None else field.pack(mu_per_cm * (pixel_mm / 10))

@@ -1,5 +1,6 @@
 """From one bed's projections to a volume."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -42,15 +43,16 @@ def reconstruct(
     much each view is believed.
     """
     rows = rows or projections.sensitive_rows
-    margin = round(_MARGIN_MM / projections.pixel_mm)
-    slab = slice(max(rows.start - margin, 0), min(rows.stop + margin, projections.shape[1]))
+    margin = math.ceil(_MARGIN_MM / projections.pixel_mm)
+    modelled = np.arange(rows.start - margin, rows.stop + margin)
+    slab = modelled.clip(0, projections.shape[1] - 1)
     weights = np.ones(projections.shape[0], np.float32) if view_weights is None else view_weights.astype(np.float32)
-    efficiency = weights[:, None, None] * np.isin(np.arange(slab.start, slab.stop), rows)[:, None]
+    efficiency = weights[:, None, None] * np.isin(modelled, rows)[:, None]
     # Dealing the most trusted views first gives every subset its share of them.
     order = interleave(np.argsort(-weights, kind="stable"), subsets)
     field = projections.orbit.field(projections.shape[2], projections.pixel_mm)
 
-    total = np.zeros((slab.stop - slab.start, field.size, field.size), np.float32)
+    total = np.zeros((len(slab), field.size, field.size), np.float32)
     for index, peak in enumerate(peaks):
         counts, scatter = projections.counts[peak.window][:, slab] * efficiency, peak.scatter(projections)
         if not counts.any():
@@ -63,7 +65,7 @@ def reconstruct(
         image = osem(projector, counts, order, iterations, efficiency=efficiency, background=background, progress=stage)
         total += field.unpack(image)
 
-    values = total[rows.start - slab.start : rows.stop - slab.start]
+    values = total[margin : margin + len(rows)]
     sigma = filter_fwhm_mm / FWHM_PER_SIGMA / projections.pixel_mm
     return Volume(blur(values, sigma, sigma, sigma), projections.grid.slab(rows.start, rows.stop).affine)
 

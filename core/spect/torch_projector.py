@@ -1,5 +1,7 @@
 """The SPECT projector in torch, for a CUDA device."""
 
+from itertools import accumulate
+
 import numpy as np
 import torch
 from scipy.linalg import toeplitz
@@ -18,7 +20,7 @@ class TorchProjector:
     def __init__(self, model: SpectProjector, device: torch.device) -> None:
         self._model, self._device = model, device
         self._bins, self._planes = model.field.size + 2, len(model.taps)
-        self._blurs: dict[int, Tensor] = {}
+        self._blurs: dict[tuple[int, int], Tensor] = {}
         self._rows, self._weights = self._tables(model.profiles, self._planes)
         self._transmission = None if model.mu_per_voxel is None else self._trace(self._tensor(model.mu_per_voxel))
 
@@ -47,16 +49,14 @@ class TorchProjector:
             parts.append(torch.exp(-_gather(paths, rows[views], weights[views])).half())
         return torch.cat(parts)
 
-    def _blur(self, size: int) -> Tensor:
-        """[plane, size, size]: each plane's whole blur along one axis."""
-        if size not in self._blurs:
-            half, matrices = np.zeros(2 * size - 1), []
-            half[size - 1] = 1
-            for taps in self._model.taps:
-                half = np.convolve(half, np.concatenate([taps[:0:-1], taps]))[len(taps) - 1 :][: len(half)]
-                matrices.append(toeplitz(np.where(half > 1e-9, half, 0)[size - 1 :]))
-            self._blurs[size] = self._tensor(np.stack(matrices).astype(np.float32))
-        return self._blurs[size]
+    def _blur(self, size: int, padding: int) -> Tensor:
+        """[plane, blurred, sharp]: each plane's whole blur along an axis that goes on for `padding` at each end."""
+        if (size, padding) not in self._blurs:
+            length = size + 2 * padding
+            steps = [toeplitz(np.pad(taps, (0, length))[:length]) for taps in self._model.taps.astype(float)]
+            whole = np.stack(list(accumulate(steps, np.matmul)))[:, padding : padding + size, padding : padding + size]
+            self._blurs[size, padding] = self._tensor(np.where(whole > 1e-9, whole, 0).astype(np.float32))
+        return self._blurs[size, padding]
 
     def forward(self, image: Floats, views: Indices) -> Floats:
         pillars, chosen, parts = self._tensor(image)[None], self._tensor(views), []
@@ -64,7 +64,9 @@ class TorchProjector:
             mine = chosen[batch]
             seen = pillars if self._transmission is None else pillars * self._transmission[mine]
             planes = _spread(seen, self._rows[mine], self._weights[mine], self._planes, self._bins)
-            parts.append((self._blur(self._bins) @ planes @ self._blur(image.shape[1])).sum(dim=1)[:, 1:-1].mT)
+            parts.append(
+                (self._blur(self._bins, 0) @ planes @ self._blur(image.shape[1], 16).mT).sum(dim=1)[:, 1:-1].mT
+            )
         return torch.cat(parts).cpu().numpy()
 
     def adjoint(self, data: Floats, views: Indices) -> Floats:
@@ -72,7 +74,7 @@ class TorchProjector:
         image = padded.new_zeros(len(self._model.field.positions), data.shape[1])
         for batch in self._batches(len(views), data.shape[1]):
             mine = chosen[batch]
-            planes = self._blur(self._bins) @ padded[batch, None] @ self._blur(data.shape[1])
+            planes = self._blur(self._bins, 0).mT @ padded[batch, None] @ self._blur(data.shape[1], 16)
             seen = _gather(planes, self._rows[mine], self._weights[mine])
             image += (seen if self._transmission is None else seen * self._transmission[mine]).sum(dim=0)
         return image.cpu().numpy()

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from photopeak.daemon.logs import hush_libraries
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 calibrate = typer.Typer(no_args_is_help=True, help="Measure a scanner's sensitivity, so that results are in Bq/mL.")
 app.add_typer(calibrate, name="calibrate")
@@ -41,6 +43,7 @@ def _start(
     version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """A DICOM node for nuclear medicine: SPECT from shortened scans, and PET attenuation correction without CT."""
+    hush_libraries()
 
 
 @app.command()

@@ -12,8 +12,8 @@ from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError
 from photopeak.daemon import pipeline, routing
 from photopeak.daemon.cli import console
-from photopeak.daemon.cli.inputs import Inputs, Unrouted, gather, label
 from photopeak.daemon.engines import spect
+from photopeak.daemon.inputs import Inputs, Unrouted, gather, label
 
 
 def inspect(paths: Sequence[Path], config: Path | None, *, as_json: bool, sender: str | None) -> None:

@@ -42,7 +42,6 @@ def serve(config: Path) -> None:
 
 
 def check(config: Path) -> None:
-    logs.hush_libraries()
     settings = routing.load_settings(config)
     validate(settings)
     console.out.print(f"Config: {len(settings.routes)} route(s), {len(settings.sources)} source(s).")

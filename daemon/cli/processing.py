@@ -14,9 +14,9 @@ from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.volume import Volume
 from photopeak.daemon import pipeline, routing
 from photopeak.daemon.cli import console
-from photopeak.daemon.cli.inputs import Inputs, Unrouted, gather, label
 from photopeak.daemon.engines import spect
 from photopeak.daemon.engines.work import Work
+from photopeak.daemon.inputs import Inputs, Unrouted, gather, label
 
 
 def process(paths: Sequence[Path], out: Path, config: Path | None, *, nifti: bool, sender: str | None) -> None:
@@ -55,7 +55,7 @@ def _from_interfile(path: Path, settings: Settings) -> list[Work]:
 
 
 def _run(name: str, work: Work, out: Path, nifti: bool) -> None:
-    with console.bar(name[-40:]) as progress:
+    with console.bar(console.printable(name[-40:])) as progress:
         result = work.run(progress)
     folders = [out / f"{output}-{work.fingerprint[:10]}" for output in result.series]
     for folder, datasets in zip(folders, result.series.values(), strict=True):
@@ -86,9 +86,8 @@ def calibrate_spect(
     if not (math.isfinite(activity_mbq) and 0.01 <= activity_mbq <= 50_000):
         raise InputError("--activity-mbq must be from 0.01 to 50,000. Give the phantom's activity in MBq.")
     settings, inputs = routing.load_settings(config), gather(paths, sender)
-    requests = [inputs.request(one, settings) for one in inputs.series if one.modality == "NM"]
     with console.bar("Reconstructing the phantom") as progress:
-        calibration = spect.calibrate(requests, activity_mbq, measured, progress)
+        calibration = spect.calibrate(inputs.only_spect_scan(settings), activity_mbq, measured, progress)
     path, setup = calibration.save(settings.calibrations_dir), calibration.setup
     camera = f"{setup.manufacturer} {setup.model}, {setup.collimator}, {setup.isotope} at {setup.windows}"
     console.out.print(console.printable(f"{calibration.cps_per_mbq:.4g} cps/MBq for {camera}. Saved as {path}"))

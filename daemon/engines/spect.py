@@ -16,7 +16,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.spect import calibration
 from photopeak.core.spect.beds import join
 from photopeak.core.spect.interfile import read_interfile
-from photopeak.core.spect.projections import Projections, Window
+from photopeak.core.spect.projections import Projections
 from photopeak.core.spect.reconstruction import reconstruct
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines import spect_ct, spect_output
@@ -103,21 +103,15 @@ def prepare(request: Request) -> list[Work]:
 def plan_interfile(path: Path, settings: Settings) -> Plan:
     """Interfile has no tags for rules to match, so it takes the options of the first SPECT route."""
     route = next(route for route in (*settings.routes, *Settings().routes) if route.engine == "spect")
-    isotope = settings.equipment.isotopes[route.spect.isotope or "Tc-99m"]
+    isotope = settings.equipment.isotopes[name := route.spect.isotope or "Tc-99m"]
     line_kev = (route.spect.peaks_kev or isotope.peaks_kev or isotope.lines_kev)[0]
-    projections = read_interfile(path, Window(((round(0.9 * line_kev, 2), round(1.1 * line_kev, 2)),)))
+    projections = read_interfile(path, name, line_kev)
     header = building.blank_header(fingerprint([], list(projections.counts.values())))
     return plan([Bed(projections, (header,))], [], route.spect, settings)
 
 
-def calibrate(
-    requests: Sequence[Request], activity_mbq: float, measured: datetime, progress: Progress
-) -> calibration.Calibration:
+def calibrate(scan: Plan, activity_mbq: float, measured: datetime, progress: Progress) -> calibration.Calibration:
     """The sensitivity that makes a phantom's reconstruction hold its known activity."""
-    scans = {one.fingerprint: one for request in requests for one in plans(request)}
-    if len(scans) != 1:
-        raise InputError(f"The input holds {len(scans)} SPECT scans. Give just the phantom's projections and CT.")
-    (scan,) = scans.values()
     if not scan.ct_covers_all:
         raise InputError(f"Calibration needs a CT of the whole bed. {' '.join(scan.notes)}")
     if scan.started is None or not all(bed.projections.seconds_per_view for bed in scan.beds):

@@ -33,7 +33,7 @@ def physics_of(bed: Bed, options: SpectOptions, equipment: Equipment) -> Physics
     name = options.isotope
     if name is None:
         name = identify_isotope(windows, {key: one.lines_kev for key, one in equipment.isotopes.items()}, stated)
-        if name != stated:
+        if name != stated and "SOPInstanceUID" in header:
             notes.append(
                 f"{name} was told from the energy windows" + (f", though the file says {stated}." if stated else ".")
             )

@@ -70,8 +70,8 @@ class Outbox:
     def next_for(self, destination: str) -> sqlite3.Row | None:
         return self._database.one(
             "SELECT deliveries.*, job_id FROM deliveries JOIN results USING (fingerprint) "
-            "JOIN jobs ON jobs.id = job_id WHERE destination = ? AND deliveries.state != 'done' AND deliveries.due <= ? "
-            "ORDER BY attempts, priority DESC, deliveries.id LIMIT 1",
+            "JOIN jobs ON jobs.id = job_id WHERE destination = ? AND deliveries.state != 'done' "
+            "AND deliveries.due <= ? ORDER BY attempts, priority DESC, deliveries.id LIMIT 1",
             *(destination, time.time()),
         )
 

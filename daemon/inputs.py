@@ -8,8 +8,9 @@ from photopeak.config.settings import Settings
 from photopeak.core.dicom.series import Series, collect, walk
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.spect.interfile import is_header
-from photopeak.daemon import logs, routing
-from photopeak.daemon.cli.console import printable
+from photopeak.daemon import routing
+from photopeak.daemon.engines import spect
+from photopeak.daemon.engines.spect_plan import Plan
 from photopeak.daemon.engines.work import Request
 
 
@@ -27,13 +28,24 @@ class Inputs:
             raise Unrouted(routing.OWN_OUTPUT if found.own_output else "No route with an engine matches it.")
         return Request(series, [other for other in self.series if series.is_related(other)], found.compute, settings)
 
+    def only_spect_scan(self, settings: Settings) -> Plan:
+        plans = [
+            one
+            for series in self.series
+            if series.modality == "NM"
+            for one in spect.plans(self.request(series, settings))
+        ]
+        plans += [spect.plan_interfile(path, settings) for path in self.interfiles]
+        if (count := len({one.fingerprint for one in plans})) != 1:
+            raise InputError(f"The input holds {count} SPECT scans. Give just one scan's projections and CT.")
+        return plans[0]
+
 
 class Unrouted(NotApplicable):
     pass
 
 
 def gather(paths: Sequence[Path], sender: str | None) -> Inputs:
-    logs.hush_libraries()
     files = list(dict.fromkeys(walk(paths)))
     series, problems = collect(files)
     for one in series:
@@ -47,4 +59,4 @@ def gather(paths: Sequence[Path], sender: str | None) -> Inputs:
 
 def label(series: Series) -> str:
     paths = list(series.paths.values())
-    return printable(f"{series.modality or 'Series'} in {paths[0] if len(paths) == 1 else paths[0].parent}")
+    return f"{series.modality or 'Series'} in {paths[0] if len(paths) == 1 else paths[0].parent}"

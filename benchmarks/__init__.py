@@ -1,0 +1,1 @@
+"""Measurements of speed, memory, accuracy and robustness. Run each as `python -m benchmarks.NAME`."""

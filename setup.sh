@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Install Photopeak into .venv, then do what is asked:  ./setup.sh [demo | test [PYTEST ARGUMENTS]]
+set -euo pipefail
+cd "$(dirname "$0")"
+
+if ! cmp -s pyproject.toml .venv/installed.toml; then
+    "${PYTHON:-python3}" -m venv .venv
+    .venv/bin/pip install --quiet torch==2.13.0 ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
+    .venv/bin/pip install --quiet --editable ".[dev]"
+    cp pyproject.toml .venv/installed.toml
+fi
+
+case "${1:-}" in
+    demo) exec .venv/bin/photopeak "$@" ;;
+    test) exec .venv/bin/pytest "${@:2}" ;;
+    "") echo "Installed as .venv/bin/photopeak" ;;
+    *) echo "Usage: ./setup.sh [demo | test]" >&2; exit 2 ;;
+esac

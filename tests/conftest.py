@@ -1,0 +1,39 @@
+import copy
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from photopeak.core.dicom import simulated
+from photopeak.core.simulation import examples
+from tests.support import camera
+from tests.support.peers import Pacs
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def fdg():
+    """An uncorrected image of the built-in torso, and the torso."""
+    return examples.fdg_scan(slices=40)
+
+
+@pytest.fixture(scope="session")
+def _pet_slices(fdg):
+    slices = simulated.pet_slices("tests", "NAC", fdg[0], camera.STARTED)
+    for one in slices:
+        one.PatientName, one.PatientID, one.AccessionNumber = "Marked^Name", "MARKED-ID", "MARKED-ACC"
+    return slices
+
+
+@pytest.fixture
+def pet_slices(_pet_slices):
+    return copy.deepcopy(_pet_slices)
+
+
+@pytest.fixture
+def pacs():
+    with Pacs() as peer:
+        yield peer

@@ -1,0 +1,140 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from photopeak.core.errors import InputError
+from photopeak.models import synthesize_views, training, weights
+from photopeak.models.density import inference as density
+from photopeak.models.views import inference as views
+from photopeak.models.views.task import VIEWS
+from tests.support import camera
+from tests.support.data import shared
+from tests.support.running import cli
+
+TRUTH = camera.windows(scale=1.0)[camera.PEAK]
+COUNTS = np.random.default_rng(0).poisson(TRUTH).astype(np.float32)
+
+
+def error(found, truth):
+    return np.linalg.norm(found - truth) / np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("factor", [2, 3])
+def test_views_beat_interpolation_and_measured_ones_stay(factor, direction):
+    measured, truth = COUNTS[::direction][::factor], TRUTH[::direction]
+    full = synthesize_views(measured, factor, pixel_mm=6)
+    assert (full.shape, full.dtype) == (truth.shape, np.float32)
+    np.testing.assert_array_equal(full[::factor], measured)
+    np.testing.assert_array_equal(full, synthesize_views(measured, factor, pixel_mm=6))
+    linear = measured + (np.roll(measured, -1, axis=0) - measured) / factor
+    assert error(full[1::factor], truth[1::factor]) < 0.4 * error(linear, truth[1::factor])
+    assert full.sum() == pytest.approx(factor * measured.sum(), rel=2e-3)
+
+
+def test_a_factor_of_one_denoises():
+    assert error(synthesize_views(COUNTS, 1, pixel_mm=6), TRUTH) < 0.3 * error(COUNTS, TRUTH)
+
+
+def test_an_open_arc_odd_frames_and_fine_pixels():
+    arc = synthesize_views(COUNTS[:24:2, 1:, 1:-2], 2, pixel_mm=6, arc_deg=180)
+    assert error(arc[1::2], TRUTH[1:24:2, 1:, 1:-2]) < 0.13
+    fine = np.kron(TRUTH, np.ones((1, 3, 3))) / 9
+    full = synthesize_views(np.random.default_rng(1).poisson(fine[::2]), 2, pixel_mm=2)
+    assert error(full[1::2], fine[1::2]) < 0.15
+
+
+def test_empty_views_stay_empty():
+    assert not synthesize_views(np.zeros((16, 32, 32)), 2).any()
+
+
+@pytest.mark.parametrize(
+    ("counts", "factor", "pixel_mm", "cause"),
+    [
+        (COUNTS[0], 2, 6, "array"),
+        (-COUNTS, 2, 6, "negative"),
+        (COUNTS * np.nan, 2, 6, "finite"),
+        (COUNTS, 0, 6, "factor"),
+        (COUNTS, 2.5, 6, "factor"),
+        (COUNTS[::6], 2, 6, "degrees apart"),
+        (COUNTS, 2, 0.44, "pixels"),
+    ],
+)
+def test_bad_views_are_refused(counts, factor, pixel_mm, cause):
+    with pytest.raises(InputError, match=cause):
+        synthesize_views(counts, factor, pixel_mm)
+
+
+def test_the_real_bed_scores_well():
+    scan = next(shared("data/spect-ge670-lu177/nm").iterdir())
+    printed = subprocess.check_output([sys.executable, shared("tools/score_views.py"), scan], text=True)
+    thirty, fifteen = map(json.loads, printed.splitlines())
+    assert max(thirty["ratio"], fifteen["ratio"]) < 0.75
+    assert max(abs(thirty["bias"]), abs(fifteen["bias"])) < 1
+
+
+@pytest.mark.parametrize("model", [views, density])
+def test_each_model_card_describes_the_shipped_weights(model):
+    shipped = model.load_model()
+    card = (weights.SHIPPED / f"{shipped.name}.md").read_text()
+    record = weights.read(weights.SHIPPED / f"{shipped.name}.safetensors")[1]
+    assert shipped.sha256 in card
+    assert record["done"] == record["rounds"] == int(re.search(r"--rounds (\d+)", card)[1])
+
+
+def test_the_wrong_weights_are_refused(tmp_path):
+    (tmp_path / "junk").write_bytes(b"junk")
+    for path, cause in (
+        (tmp_path / "junk", "not a Photopeak"),
+        (weights.SHIPPED / "density.safetensors", "'views' model"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            views.load_model(path)
+
+
+@pytest.fixture(scope="module")
+def sets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sets")
+    for kind in ("spect", "pet"):
+        assert (
+            cli("simulate", kind, "--anatomy", shared("data/anatomy"), "--out", folder / kind, "--cases", 3).code == 0
+        )
+    return folder
+
+
+def test_simulation_is_seeded_and_resumes(sets):
+    path = sets / "pet/training-000002.safetensors"
+    before = path.read_bytes()
+    path.unlink()
+    command = ("simulate", "pet", "--anatomy", shared("data/anatomy"), "--out", sets / "pet", "--cases", 3)
+    assert cli(*command).code == 0
+    assert path.read_bytes() == before
+    cli(*command, "--seed", 1).refused("other settings")
+
+
+def test_trained_weights_load(sets, tmp_path):
+    cli("train", "pet", "--data", sets / "spect", "--out", tmp_path / "w").refused("too few pet cases")
+    assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rounds", 1).code == 0
+    assert density.load_model(tmp_path / "w").sha256 != density.load_model().sha256
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_ROUNDS_PER_CHECKPOINT", 1)
+    small = VIEWS.__class__(**vars(VIEWS) | {"cases_per_round": 2})
+
+    def interrupt(report):
+        raise KeyboardInterrupt
+
+    training.train(small, sets / "spect", tmp_path / "whole", rounds=3)
+    with pytest.raises(KeyboardInterrupt):
+        training.train(small, sets / "spect", tmp_path / "resumed", rounds=3, report=interrupt)
+    early = weights.read(tmp_path / "resumed")[0]["unet.head.weight"].clone()
+    training.train(small, sets / "spect", tmp_path / "resumed", rounds=3)
+    whole, resumed = (weights.read(tmp_path / name)[0] for name in ("whole", "resumed"))
+    torch.testing.assert_close(resumed, whole)
+    assert not torch.allclose(early, resumed["unet.head.weight"])

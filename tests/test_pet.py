@@ -1,0 +1,175 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pydicom
+import pytest
+from scipy import ndimage
+
+from photopeak.core.dicom import simulated
+from photopeak.core.dicom.pet import correction_evidence
+from photopeak.core.dicom.suv import suv_max
+from photopeak.core.pet.correction import correction_field, solve_activity
+from photopeak.core.pet.scanner import Scanner
+from photopeak.core.simulation import examples
+from photopeak.core.volume import Volume
+from photopeak.models import correct_attenuation
+from tests.support import camera, validation
+from tests.support.camera import make
+from tests.support.data import shared
+from tests.support.running import cli, inspect, refusal, results
+
+
+def percent_error(found, phantom):
+    found, truth = ndimage.gaussian_filter(found, 1.2), ndimage.gaussian_filter(phantom.activity, 1.3)
+    body = phantom.activity > 0.3
+    return 100 * np.abs(found[body] * truth[body].sum() / found[body].sum() / truth[body] - 1).mean()
+
+
+def test_the_physics_recovers_activity_from_the_true_density(fdg):
+    image, phantom = fdg
+    activity = solve_activity(image.values, phantom.density, Scanner(96, 600))
+    corrected = image.values * correction_field(image.values, activity)
+    assert percent_error(image.values, phantom) > 40
+    assert percent_error(corrected, phantom) < 10
+    assert corrected.sum() == pytest.approx(phantom.activity.sum(), rel=0.05)
+
+
+def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):
+    image, phantom = fdg
+    corrected = correct_attenuation(image).image.values
+    assert percent_error(corrected, phantom) < 20
+
+    prone = np.diag([-1.0, -1, 1, 1]) @ image.affine
+    found = correct_attenuation(Volume(image.values * 7e4, prone), quarter_turns=2).image.values
+    np.testing.assert_allclose(found / 7e4, corrected, atol=2e-3 * corrected.max())
+    on_the_right = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]) @ image.affine
+    found = correct_attenuation(Volume(image.values, on_the_right), quarter_turns=1).image.values
+    np.testing.assert_allclose(found, corrected, atol=2e-3 * corrected.max())
+
+
+def test_a_corrected_image_under_an_uncorrected_header_is_refused(tmp_path):
+    image = examples.fdg_scan(slices=24, corrected=True)[0]
+    refusal(tmp_path, *simulated.pet_slices("s", "NAC", image, camera.STARTED)).refused("looks attenuation-corrected")
+
+
+@pytest.mark.parametrize(
+    ("tags", "ge_flag", "corrected"),
+    [
+        ({"Units": "PROPCNTS", "CorrectedImage": ["ATTN", "DECY"]}, 0, False),
+        ({"Units": "CPS", "CorrectedImage": "ATTN"}, None, False),
+        ({"Units": "BQML", "CorrectedImage": ["DECY"], "Manufacturer": "SIEMENS"}, None, False),
+        (
+            {"CorrectedImage": ["DECY", "SCAT"], "AttenuationCorrectionMethod": "NONE", "Manufacturer": "Philips"},
+            None,
+            False,
+        ),
+        ({"Units": "PROPCNTS", "CorrectedImage": ["ATTN", "SCAT"], "SeriesDescription": "WB NAC"}, None, True),
+        ({"Units": "PROPCNTS", "CorrectedImage": ["ATTN"]}, 2, True),
+        ({"Units": "PROPCNTS", "CorrectedImage": ["ATTN"], "AttenuationCorrectionMethod": "measured"}, None, True),
+        ({"Units": "BQML", "CorrectedImage": ["ATTN"]}, None, True),
+        ({"Units": "CNTS", "CorrectedImage": ["ATTN"], "Manufacturer": "Philips"}, None, None),
+        ({"CorrectedImage": ["ATTN", "SCAT"]}, 0, None),
+        ({"CorrectedImage": ["DECY"], "AttenuationCorrectionMethod": "CT"}, None, None),
+        ({"SeriesDescription": "PET_BODY_NO_AC"}, None, False),
+        ({"SeriesDescription": "MONACO PET"}, None, None),
+    ],
+)
+def test_the_evidence_of_correction(tags, ge_flag, corrected):
+    header = make(**{"Manufacturer": "GE MEDICAL SYSTEMS"} | tags)
+    if ge_flag is not None:
+        header.private_block(0x0009, "GEMS_PETD_01", create=True).add_new(0x8C, "UN", ge_flag.to_bytes(4, "little"))
+    assert correction_evidence(header).corrected is corrected
+
+
+def _all(**values):
+    return lambda slices: [one.update(values) for one in slices]
+
+
+def _gap(slices):
+    del slices[9]
+    _all(NumberOfSlices=len(slices))(slices)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda slices: slices.pop(), "39 of 40"),
+        (_gap, "Slices are missing"),
+        (
+            lambda slices: slices[3].update({"ImagePositionPatient": slices[4].ImagePositionPatient}),
+            "share one position",
+        ),
+        (lambda slices: slices[3].update({"PixelSpacing": [4, 4]}), "differ in matrix"),
+        (lambda slices: slices[3].update({"PixelData": bytes(10)}), "cut short"),
+        (_all(SeriesType=["DYNAMIC", "IMAGE"]), "dynamic"),
+        (_all(SeriesType=["GATED", "IMAGE"]), "gated"),
+        (_all(CorrectedImage=["ATTN", "SCAT"]), "already attenuation-corrected"),
+        (_all(CorrectedImage=None, SeriesDescription="PET"), "may already be"),
+        (_all(PixelData=bytes(2 * 96 * 96)), "no counts"),
+        (_all(RescaleIntercept=-0.02), "filtered back-projection"),
+    ],
+)
+def test_refusals_name_the_cause(tmp_path, pet_slices, spoil, cause):
+    spoil(pet_slices)
+    refusal(tmp_path, *pet_slices).refused(cause)
+
+
+def test_the_real_scan(tmp_path):
+    study = shared("data/pet-acrin042")
+    assert cli("process", study / "nac", study / "ac", "--out", tmp_path).code == 0
+    (folder,) = tmp_path.iterdir()
+    score = json.loads(
+        subprocess.check_output([sys.executable, shared("tools/score_pet.py"), folder, study / "ac", study / "ct"])
+    )
+    assert score["mape"] < 25
+
+    sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}
+    for made in results(tmp_path)["pet"]:
+        source = sources.pop(made.SourceImageSequence[0].ReferencedSOPInstanceUID)
+        kept = ("ImagePositionPatient", "PixelSpacing", "Rows", "FrameOfReferenceUID", "SeriesTime", "PatientWeight")
+        assert [made.get(keyword) for keyword in kept] == [source.get(keyword) for keyword in kept]
+    assert not sources
+    assert validation.errors(made.filename) <= validation.errors(source.filename)
+    (report,) = inspect(folder)
+    assert (report["attenuation_corrected"], report["suv_max"], report["engine"]) == (True, None, None)
+
+
+@pytest.mark.parametrize("name", ["pet-phantoms/ge-iq-uniform", "pet-phantoms/siemens-mct-earl", "pet-acrin042/ac"])
+def test_real_corrected_series_are_refused(tmp_path, name):
+    cli("process", shared("data") / name, "--out", tmp_path).refused("already attenuation-corrected")
+
+
+def test_a_real_corrected_series_is_refused_even_with_its_tags_wrong(tmp_path):
+    slices = [pydicom.dcmread(path) for path in shared("data/pet-acrin042/ac").iterdir()]
+    for one in slices:
+        one.remove_private_tags()
+        one.CorrectedImage, one.AttenuationCorrectionMethod = ["DECY"], None
+    refusal(tmp_path, *slices).refused("looks attenuation-corrected")
+
+
+def test_suv_of_the_reference_objects():
+    reports = inspect(shared("data/suv-reference"))
+    assert [one["suv_max"] for one in reports] == pytest.approx([4.0] * 11, abs=0.005)
+
+
+def test_suv_in_the_other_cases(pet_slices):
+    """The scan starts one half-life after 140 MBq went into 70 kg, so 1,000 Bq/mL is an SUV of 1."""
+    image = pet_slices[0]
+    drug = make(RadionuclideTotalDose=140e6, RadionuclideHalfLife=3600, RadiopharmaceuticalStartTime="090000")
+    image.update({"Units": "BQML", "PatientWeight": 70, "RadiopharmaceuticalInformationSequence": [drug]})
+    image.RescaleSlope = round(1000 / image.pixel_array.max(), 8)
+    assert suv_max([image]) == pytest.approx(1)
+
+    image.update({"DecayCorrection": "NONE", "AcquisitionTime": "110000"})
+    assert suv_max([image]) == pytest.approx(2)
+    image.DecayCorrection = "START"
+    image.private_block(0x0009, "GEMS_PETD_01", create=True).add_new(0x0D, "DT", "20260302120000.00")
+    assert suv_max([image]) == pytest.approx(4)
+    image.Units = "CNTS"
+    assert suv_max([image]) is None
+    image.private_block(0x7053, "Philips PET Private Group", create=True).add_new(0x09, "UN", b"0.5 ")
+    assert suv_max([image]) == pytest.approx(2)
+    image.PatientWeight = 0
+    assert suv_max([image]) is None
