@@ -121,7 +121,9 @@ def _tests(key: str, value: Any, depth: int) -> list[Test]:
     }
     if not conditions or not set(conditions) <= set(kinds):
         raise ValueError(f"{key}: give a value, a list, or a table of {', '.join(kinds)}")
-    given = {name: tuple(listed(one)) if name in ("equals", "pattern") else one for name, one in conditions.items()}
+    given: dict[str, Any] = {
+        name: tuple(listed(one)) if name in ("equals", "pattern") else one for name, one in conditions.items()
+    }
     for name, one in given.items():
         values = one if isinstance(one, tuple) else (one,)
         if not values or any(type(each) not in kinds[name] for each in values):

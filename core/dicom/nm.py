@@ -231,8 +231,8 @@ def _axis_mm(dataset: Dataset, half_width_mm: float, axis_below_table: bool) -> 
 
 def to_ct_frame(dataset: Dataset) -> Floats | None:
     """The rigid transform from the SPECT's coordinates to its CT's, where Siemens gives one."""
-    values = tags.private_numbers(dataset, 0x0043, "SIEMENS", 0x02, 16) if _is_from(dataset, "SIEMENS") else []
-    if len(values) != 16:
+    values = tags.private_numbers(dataset, 0x0043, "SIEMENS", 0x02, 16)
+    if len(values) != 16 or not _is_from(dataset, "SIEMENS"):
         return None
     matrix = np.reshape(values, (4, 4))
     if not np.allclose(matrix[3], (0, 0, 0, 1)) or not np.allclose(

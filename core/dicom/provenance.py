@@ -125,7 +125,8 @@ class Provenance:
         """
         public = sorted(tag for tag in source.keys() if not tag.is_private and tag.element and tag.group < 0x5000)  # noqa: SIM118
         derived = Dataset({tag: source.get_item(tag) for tag in public})
-        derived.set_original_encoding(*source.original_encoding, source.original_character_set or None)
+        implicit, little = source.original_encoding
+        derived.set_original_encoding(implicit, little, source.original_character_set or None)
         drop(derived, _STALE)
         derived.update(self._shared)
         references = [

@@ -31,8 +31,8 @@ class Identity:
         for keyword, value in zip(keywords[:3], values, strict=False):
             if not 0 < len(value) <= 128:
                 raise InputError(f"A DICOM object has no usable {keyword}. Export it again.")
-        modality = values.pop()
-        return Identity(*values, modality if modality.isalnum() and len(modality) <= 16 else "")
+        instance, series, study, frame, modality = values
+        return Identity(instance, series, study, frame, modality if modality.isalnum() and len(modality) <= 16 else "")
 
 
 @dataclass(eq=False)

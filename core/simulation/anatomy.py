@@ -18,7 +18,7 @@ _MARGIN = 14
 """Voxels of air added around each body, as room for fat."""
 _NIFTI_TYPES = {2: "u1", 4: "<i2"}
 
-Tissue = IntEnum(  # type: ignore[misc]
+Tissue = IntEnum(
     "Tissue",
     "air soft_tissue fat muscle bone lung liver spleen kidney bladder heart blood_pool brain stomach_bowel pancreas "
     "adrenal thyroid gallbladder prostate_uterus salivary airway_gas tumour",

@@ -20,8 +20,11 @@ from photopeak.core.spect.projector import Orbit, SpectProjector
 
 _SLAB_ROWS, _SLAB_MARGIN = 32, 4
 # Hole and length in mm, and energy in keV: low-, medium- and high-energy collimators with their isotopes.
-_RESPONSES = ((1.5, 35, 140), (1.11, 24, 140), (1.45, 24, 159), (3, 58, 208), (2.94, 40.6, 208), (3, 58, 113))
-_RESPONSES += ((3, 58, 208), (2.5, 35, 245), (4, 62, 364))
+_RESPONSES = (
+    *((1.5, 35, 140), (1.11, 24, 140), (1.45, 24, 159)),
+    *((3, 58, 208), (2.94, 40.6, 208), (3, 58, 113), (3, 58, 208), (2.5, 35, 245)),
+    (4, 62, 364),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,7 @@ def _random_subject(rng: Generator, bodies: Sequence[Body], shape: tuple[int, in
         return random_object(rng, shape, pixel_mm)
     heads = [body for body in bodies if len(body.slices_with("brain"))]
     wants_head = bool(heads) and rng.random() < (0.55 if pixel_mm < 3.5 else 0.06)
-    body = heads[rng.integers(len(heads))] if wants_head else bodies[rng.integers(len(bodies))]
+    body = heads[rng.integers(len(heads))] if wants_head else bodies[int(rng.integers(len(bodies)))]
     slices = body.slices_with("brain") if wants_head else body.slices_with("kidney", "liver", "spleen")
     centre = rng.choice(slices) if len(slices) and rng.random() < 0.75 else rng.uniform(0, len(body.labels))
     # Days after a therapy dose the background has cleared, so contrast is higher than in PET.

@@ -62,9 +62,7 @@ def fingerprint(headers: Sequence[Dataset], *rest: Any) -> str:
     """A digest of the source images' identity, and of arrays and plain values."""
 
     def digest(value: Any) -> str:
-        return hashlib.sha256(
-            np.ascontiguousarray(value) if isinstance(value, np.ndarray) else repr(value).encode()
-        ).hexdigest()
+        return hashlib.sha256(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()).hexdigest()
 
     identities = sorted([tags.text(header, keyword) for keyword in _CORRECTABLE] for header in headers)
     return digest(json.dumps([VERSION, identities, rest], sort_keys=True, default=digest))

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydicom import Dataset, dcmread, uid
-from pynetdicom import Association, build_context, evt, sop_class
+from pynetdicom import build_context, evt, sop_class
+from pynetdicom.association import Association
 from pynetdicom.events import EventHandlerType
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
@@ -36,7 +37,7 @@ def _association(
             to.port or 0,
             contexts,
             str(to.ae_title),
-            tls_args=to.tls and (links.tls_context(to.tls, serving=False), str(to.host)),
+            tls_args=(links.tls_context(to.tls, serving=False), str(to.host)) if to.tls else None,
             evt_handlers=[links.guarding(to.timeout_seconds), *handlers],
         )
     except OSError as error:

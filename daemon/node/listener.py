@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pydicom import Dataset
-from pynetdicom import Association, build_context, evt
+from pynetdicom import build_context, evt
+from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer

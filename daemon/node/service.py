@@ -40,7 +40,7 @@ def validate(settings: Settings) -> ssl.SSLContext | None:
     for destination in settings.destinations.values():
         if destination.tls:
             links.tls_context(destination.tls, serving=False)
-    return settings.node.tls and links.tls_context(settings.node.tls, serving=True)
+    return links.tls_context(settings.node.tls, serving=True) if settings.node.tls else None
 
 
 class _Loop(threading.Thread):

@@ -1,0 +1,51 @@
+"""The real GE bed by Photopeak and by PyTomography, each reading the files for itself.
+
+pip install pytomography && python -m benchmarks.agreement
+"""
+
+import json
+
+import numpy as np
+import pytomography
+import torch
+from pytomography.algorithms import OSEM
+from pytomography.io.SPECT import dicom
+from pytomography.likelihoods import PoissonLogLikelihood
+from pytomography.projectors.SPECT import SPECTSystemMatrix
+from pytomography.transforms.SPECT import SPECTAttenuationTransform, SPECTPSFTransform
+
+from photopeak.daemon.api import reconstruct_spect
+from tests.support.data import shared
+
+# Boxes around the kidneys as the CT shows them: x, y and z in mm.
+REGIONS = {"right_kidney": ((-110, -35), (40, 105), (-205, -85)), "left_kidney": ((50, 125), (25, 100), (-205, -85))}
+
+
+def theirs(study):
+    """[z, y, x] from the feet, with the same windows, smoothing of the scatter, collimator and iterations."""
+    pytomography.set_verbose(False)
+    scan, ct = str(next((study / "nm").iterdir())), [str(path) for path in (study / "ct").iterdir()]
+    volume, views = dicom.get_metadata(scan, index_peak=1)
+    scatter = dicom.get_energy_window_scatter_estimate(scan, 1, 3, 2, proj_meta=views, sigma_r=0.8, sigma_z=0.8)
+    transforms = [
+        SPECTAttenuationTransform(dicom.get_attenuation_map_from_CT_slices(ct, scan, index_peak=1)),
+        SPECTPSFTransform(dicom.get_psfmeta_from_scanner_params("GI-MEGP", 208.4, intrinsic_resolution=0.38)),
+    ]
+    system = SPECTSystemMatrix(transforms, [], volume, views)
+    with torch.no_grad():
+        image = OSEM(PoissonLogLikelihood(system, dicom.get_projections(scan, index_peak=1), scatter))(6, 8)
+    return image.numpy().T
+
+
+if __name__ == "__main__":
+    study = shared("data/spect-ge670-lu177")
+    ours = reconstruct_spect(study, synthesis=False).volume.upright()
+    other = theirs(study)[20:108]  # The sensitive rows.
+    x, y, z = ours.affine[:3, :3] @ np.indices(ours.values.shape).reshape(3, -1) + ours.affine[:3, 3:]
+    masks = {"total": np.ones(len(x), bool)} | {
+        name: np.all([(low < at) & (at < high) for at, (low, high) in zip((x, y, z), box, strict=True)], axis=0)
+        for name, box in REGIONS.items()
+    }
+    figures = {name: 100 * (ours.values.ravel()[mask].sum() / other.ravel()[mask].sum() - 1) for name, mask in masks.items()}
+    figures["correlation"] = np.corrcoef(ours.values.ravel(), other.ravel())[0, 1]
+    print(json.dumps({name: round(float(value), 3) for name, value in figures.items()}))
