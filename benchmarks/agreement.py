@@ -46,6 +46,8 @@ if __name__ == "__main__":
         name: np.all([(low < at) & (at < high) for at, (low, high) in zip((x, y, z), box, strict=True)], axis=0)
         for name, box in REGIONS.items()
     }
-    figures = {name: 100 * (ours.values.ravel()[mask].sum() / other.ravel()[mask].sum() - 1) for name, mask in masks.items()}
+    figures = {
+        name: 100 * (ours.values.ravel()[mask].sum() / other.ravel()[mask].sum() - 1) for name, mask in masks.items()
+    }
     figures["correlation"] = np.corrcoef(ours.values.ravel(), other.ravel())[0, 1]
     print(json.dumps({name: round(float(value), 3) for name, value in figures.items()}))

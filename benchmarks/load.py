@@ -52,8 +52,8 @@ def fill(data_dir, jobs):
             write("INSERT INTO series VALUES (?, ?, '1', ?, 'PT', 'A', ?, 0)", n, f"2.25.{n}", f"2.25.{n}.9", now)
             for i in range(20):
                 write("INSERT INTO objects VALUES (?, ?, ?, '')", n, str(i), f"{n}/{i}.dcm")
-            write("INSERT INTO jobs VALUES (?, ?, 'pet', 'pet', 0, 'done', '', 0, ?, ?)", n, n, now, now)
-            write("INSERT INTO results VALUES (?, ?, 1, '{}')", f"{n:064}", n)
+            write("INSERT INTO jobs VALUES (?, ?, 'pet', 'pet', 0, 'done', '', 0, ?, ?, '', '')", n, n, now, now)
+            write("INSERT INTO results VALUES (?, ?, 1, 0, '{}')", f"{n:064}", n)
             write("INSERT INTO deliveries (fingerprint, destination, state) VALUES (?, 'pacs', 'done')", f"{n:064}")
 
 

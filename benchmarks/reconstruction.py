@@ -33,7 +33,9 @@ def scan(size):
     pixel_mm = 4.42 * 128 / size
     phantom = torso((size,) * 3, pixel_mm, fdg=False)
     hounsfield, orbit = 1000 * phantom.density - 1000, Orbit(np.radians(np.arange(120) * 3.0), np.full(120, RADIUS_MM))
-    projector = SpectProjector(orbit.field(size, pixel_mm), orbit, pixel_mm, MEGP.at(208.4), mu_per_cm(hounsfield, 208.4))
+    projector = SpectProjector(
+        orbit.field(size, pixel_mm), orbit, pixel_mm, MEGP.at(208.4), mu_per_cm(hounsfield, 208.4)
+    )
     means = projector.project(phantom.activity)
     counts = np.random.default_rng(0).poisson(means * (6e6 / means.sum())).astype(np.float32)
     return Projections({PEAK.window: counts}, orbit, pixel_mm), hounsfield
@@ -43,7 +45,7 @@ def photopeak(projections, hounsfield, device="cpu"):
     times = []
     for _ in range(3):
         began = time.perf_counter()
-        volume = reconstruct(projections, [PEAK], MEGP, hounsfield=hounsfield, device=device)
+        volume = reconstruct(projections, [PEAK], MEGP, hounsfield=hounsfield, device=device).volume
         times.append(round(time.perf_counter() - began, 2))
     assert volume.values.shape == hounsfield.shape
     return {"seconds": sorted(times)[1], "each": times, "total": round(float(volume.values.sum()))}

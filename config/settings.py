@@ -19,6 +19,7 @@ from pydantic import (
 from photopeak.config import rules
 from photopeak.config.base import Place, Table, Texts, listed
 from photopeak.config.equipment import Camera, Energies, Equipment, Isotope, built_in
+from photopeak.config.quality import SiteLimits
 
 
 def _ae_title(text: str) -> str:
@@ -62,6 +63,12 @@ class NodeSettings(Table):
         if self.tls and not (self.tls.certificate and self.tls.trust):
             raise ValueError("tls needs 'certificate', and 'trust' to check the senders' certificates against")
         return self
+
+
+class StatusSettings(Table):
+    enabled: bool = True
+    bind: Host = "127.0.0.1"
+    port: Port = 11180
 
 
 class Source(Table):
@@ -141,6 +148,9 @@ class Route(Table):
     forward_to: Texts = ()
     spect: SpectOptions = SpectOptions()
     pet: PetOptions = PetOptions()
+    quality: SiteLimits = {}
+    report: bool = False
+    """Whether the QC picture and figures go out with the result."""
 
     @model_validator(mode="after")
     def _has_a_purpose(self) -> Self:
@@ -153,6 +163,7 @@ class Route(Table):
 
 class Settings(Table):
     node: NodeSettings = NodeSettings()
+    status: StatusSettings = StatusSettings()
     sources: tuple[Source, ...] = ()
     drop_folders: tuple[DropFolder, ...] = ()
     destinations: dict[str, Destination] = {}

@@ -20,7 +20,7 @@ def reconstruct_spect(
     """
     settings = routing.load_settings(None if config is None else Path(config))
     routes = [
-        route.model_copy(update={"spect": SpectOptions.model_validate(route.spect.model_dump() | options)})
+        route.model_copy(update={"spect": SpectOptions.model_validate(dict(route.spect) | options)})
         for route in settings.routes
     ]
     settings = settings.model_copy(update={"routes": tuple(routes)})

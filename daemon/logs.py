@@ -15,7 +15,7 @@ log = structlog.get_logger()
 def hush_libraries() -> None:
     """pydicom's and pynetdicom's messages, and their warnings, quote the values that they object to."""
     logging.captureWarnings(True)
-    for name in ("pydicom", "pynetdicom", "highdicom", "py.warnings"):
+    for name in ("pydicom", "pynetdicom", "highdicom", "matplotlib", "waitress", "py.warnings"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [logging.NullHandler()], False
 

@@ -126,3 +126,9 @@ def test_bad_input_gets_one_line_and_exit_code_2(tmp_path):
     cli("check", "--config", tmp_path / "c.toml").refused("would go nowhere")
     load(tmp_path, '[node]\ndata_dir = "nowhere"')
     cli("jobs", "--config", tmp_path / "c.toml").refused("no job store")
+
+
+def test_init_writes_a_config_once(tmp_path):
+    assert cli("init", tmp_path / "new/p.toml").code == 0
+    assert load_settings(tmp_path / "new/p.toml").node.data_dir == tmp_path / "new/photopeak-data"
+    cli("init", tmp_path / "new/p.toml").refused("exists already")

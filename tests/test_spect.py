@@ -127,6 +127,13 @@ def test_a_short_ct_limits_the_volume_and_says_so(tmp_path):
     np.testing.assert_allclose(hottest_mm(made), camera.HOT_MM, atol=2)
 
 
+def test_air_that_reads_high_does_not_attenuate(tmp_path):
+    slices = ct()
+    for one in slices:
+        one.PixelData = np.where(one.pixel_array == 24, 60, one.pixel_array).astype("<i2").tobytes()
+    assert total(process(tmp_path, encode(windows()), *slices)["spect"][0]) == pytest.approx(TRUE_TOTAL, rel=0.015)
+
+
 def test_a_truncated_body_is_extended(tmp_path):
     (made,) = process(tmp_path, encode(windows()), *ct(field_mm=230))["spect"]
     assert "extended with water" in made.DerivationDescription

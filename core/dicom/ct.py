@@ -12,6 +12,8 @@ from photopeak.core.threads import map_each
 from photopeak.core.volume import Volume
 
 _CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+_AIR_HU = -930
+"""Air reads some tens above -1000, which over the path to the detector would add several per cent."""
 _PIXEL_MM = 2.0
 """Slices are averaged down to about this as they are read, which no gamma camera can tell."""
 
@@ -51,6 +53,7 @@ def read_ct(series: Series) -> Ct:
     values = np.stack([hounsfield(one) for one in slices])
     if values.min() > -800 or values.max() < -300:
         raise InputError("Its values are not Hounsfield units.")
+    values[values < _AIR_HU] = -1000
     # Corners of one constant value are padding around a round field of view.
     middle = slices[len(slices) // 2].stored
     radius = np.hypot(*np.ix_(centred(shape[0]) / shape[0], centred(shape[1]) / shape[1]))

@@ -82,3 +82,10 @@ def quarter_turns_to_couch(header: Dataset) -> int:
     orientation = tags.first_item(header, "PatientOrientationCodeSequence")
     lying = tags.text(tags.first_item(orientation, "PatientOrientationModifierCodeSequence"), "CodeMeaning").lower()
     return next((turns for turns, word in enumerate(("supine", "right", "prone", "left")) if word in lying), 0)
+
+
+def scatter_fraction_range(header: Dataset) -> tuple[float, float]:
+    """What the header says of the scatter left in the image: little if it was subtracted, and less behind septa."""
+    if "SCAT" in tags.words(header, "CorrectedImage"):
+        return 0.03, 0.08
+    return {"RING": (0.1, 0.2), "NONE": (0.25, 0.5)}.get(tags.text(header, "CollimatorType"), (0.03, 0.5))

@@ -16,7 +16,7 @@ from photopeak.core.dicom.building import VERSION, code, complete_header, drop, 
 MANUFACTURER = "Photopeak"
 DISCLAIMER = "Made by Photopeak, which is research software and not a cleared medical device."
 PRIVATE_GROUP, PRIVATE_CREATOR = 0x0077, "PHOTOPEAK 1"
-_SCHEME = "99PHOTOPEAK"
+SCHEME = "99PHOTOPEAK"
 
 _STALE = (
     *("SmallestImagePixelValue", "LargestImagePixelValue", "SmallestPixelValueInSeries", "LargestPixelValueInSeries"),
@@ -59,6 +59,8 @@ class Provenance:
     """Its name and SHA-256."""
     cts: Sequence[Dataset] = ()
     notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    """A word or two for each quality figure that is past its limit."""
     made: datetime = field(default_factory=datetime.now)
 
     @property
@@ -96,7 +98,7 @@ class Provenance:
         related += [(one, "122403", "For Attenuation Correction") for one in self.cts]
         shared = item(
             DerivationDescription=_ascii(f"Photopeak {VERSION}. {self.summary}{model} {' '.join(self.notes)}".strip()),
-            DerivationCodeSequence=[code(step.name, _SCHEME, step.value) for step in self.steps],
+            DerivationCodeSequence=[code(step.name, SCHEME, step.value) for step in self.steps],
             ImageComments=_ascii(" ".join([DISCLAIMER, *self.notes])),
             ContributingEquipmentSequence=self._equipment,
             ContentQualification="RESEARCH",
@@ -144,11 +146,13 @@ class Provenance:
             drop(derived, ("DeviceSerialNumber", "StationName"))
             put(derived, Manufacturer=MANUFACTURER, ManufacturerModelName=MANUFACTURER, SoftwareVersions=VERSION)
         offset = {"pet": 2000, "projections": 3000}.get(output, 1000)
+        # A warning comes first, where a narrow list of series still shows it.
+        flag = f"QC! {self.warnings[0]}{'+' * (len(self.warnings) > 1)} " if self.warnings else ""
         put(
             derived,
             SeriesInstanceUID=self.uid(output),
             SeriesNumber=int(tags.number(source, "SeriesNumber") or 0) % 10**9 + offset,
-            SeriesDescription=f"Photopeak {description}"[:53] + " (research)",
+            SeriesDescription=f"{flag}Photopeak {description} (research)",
         )
         return complete_header(derived)
 

@@ -28,9 +28,13 @@ def suv_max(datasets: Sequence[Dataset]) -> float | None:
         return float(highest)
 
 
+def weight_kg(image: Dataset) -> float | None:
+    weight = tags.number(image, "PatientWeight") or 0
+    return None if weight <= 1 else weight / 1000 if weight > 1000 else weight
+
+
 def _suv_per_unit(image: Dataset, first_acquired: datetime | None) -> float | None:
-    units, weight_kg = tags.text(image, "Units"), tags.number(image, "PatientWeight") or 0
-    weight_kg /= 1000 if weight_kg > 1000 else 1
+    units, body_kg = tags.text(image, "Units"), weight_kg(image)
     kind = "BSA" if units == "CM2ML" else tags.text(image, "SUVType") or "BW"
     if units == "GML" and kind == "BW":
         return 1.0
@@ -40,14 +44,14 @@ def _suv_per_unit(image: Dataset, first_acquired: datetime | None) -> float | No
         if to_suv > 0:
             return float(to_suv)
         bq_per_unit = float(to_bq)
-    if weight_kg <= 0:
+    if body_kg is None:
         return None
     if units in ("GML", "CM2ML"):
         height = tags.number(image, "PatientSize") or 0
-        size_kg = body_size_kg(kind, weight_kg, height * 100 if height < 3 else height, tags.text(image, "PatientSex"))
-        return size_kg and weight_kg / size_kg
+        size_kg = body_size_kg(kind, body_kg, height * 100 if height < 3 else height, tags.text(image, "PatientSex"))
+        return size_kg and body_kg / size_kg
     dose_bq = _dose_bq(image, first_acquired) if bq_per_unit > 0 else None
-    return bq_per_unit * weight_kg * 1000 / dose_bq if dose_bq else None
+    return bq_per_unit * body_kg * 1000 / dose_bq if dose_bq else None
 
 
 def _dose_bq(image: Dataset, first_acquired: datetime | None) -> float | None:

@@ -54,3 +54,10 @@ def correction_field(uncorrected: Floats, activity: Floats) -> Floats:
     """The smooth factor that turns `uncorrected` into `activity`."""
     before, after = (blur(image, *[_FIELD_SIGMA] * 3) for image in (uncorrected, activity))
     return after / (before + np.float32(1e-3) * before.mean(axis=(1, 2), keepdims=True) + np.float32(1e-20))
+
+
+def resimulation_error_percent(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> float:
+    """How far the uncorrected image that this result would give is from the real one, inside the body."""
+    again = scanner.reconstruct(scanner.detect(activity, scanner.survival(density))[0], 3, _SUBSETS)
+    real, simulated = (blur(image, 1.5, 1.5, 1.5)[density > 0.1] for image in (uncorrected, again))
+    return float(100 * np.abs(simulated - real).sum() / real.sum())

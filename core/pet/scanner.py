@@ -56,6 +56,12 @@ class Scanner:
         true_total, spread_total = (blur(one.sum(axis=(0, 1, 2)), _BED_MM / VOXEL_MM) for one in (trues, spread))
         return spread * (np.float32(odds) * true_total / (spread_total + np.float32(1e-20)))
 
+    def detect(self, activity: Floats, survival: Floats) -> tuple[Floats, Floats]:
+        """The noise-free sinogram, and the part of it that is scatter."""
+        trues = self.projector.project(activity) * survival
+        scatter = self.scatter(trues, survival)
+        return trues + scatter, scatter
+
     def reconstruct(
         self,
         sinogram: Floats,

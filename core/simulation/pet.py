@@ -32,9 +32,7 @@ class Protocol:
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
     """The image [z, y, x] that `scanner` makes of a phantom on its grid, in the units of the phantom's activity."""
     survival = scanner.survival(phantom.density)
-    trues = scanner.projector.project(phantom.activity) * survival
-    scatter = scanner.scatter(trues, survival)
-    expected = trues + scatter
+    expected, scatter = scanner.detect(phantom.activity, survival)
     per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()
     randoms = protocol.randoms_per_count * per_unit * expected.mean()
     counts = (np.maximum(rng.poisson(expected * per_unit + randoms) - randoms, 0) / per_unit).astype(np.float32)

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from photopeak.core.arrays import Floats, Mask, blur
-from photopeak.core.operators.field import Field
-from photopeak.core.operators.lines import LineProjector
-from photopeak.core.operators.osem import interleave, osem
-from photopeak.core.spect.projections import Projections, Window
+from photopeak.core.arrays import Floats, Mask
 from photopeak.core.volume import Grid, Volume
 
 _TISSUE_HU = -400
@@ -50,23 +46,25 @@ class Ct:
 
 
 def _extend(plane: Floats, known: Mask, pixel_mm: float) -> bool:
-    """Continue tissue that meets the edge of the `known` region with a cap of water, higher the longer the cut."""
+    """Continue tissue that meets the edge of the `known` region with a cap of water.
+
+    The cut is taken for a chord of a circle, so the cap's height is the half chord squared over the depth inside.
+    """
     tissue = (plane > _TISSUE_HU) & known
     if (tissue & ~ndimage.binary_erosion(known, border_value=1)).sum() * pixel_mm < 30:
         return False
-    thickness = ndimage.distance_transform_edt(tissue | ~known)
-    distance, (y, x) = ndimage.distance_transform_edt(~known, return_indices=True)
-    cap = ~known & (distance < np.minimum(0.3 * thickness[y, x], _MOST_EXTENSION_MM / pixel_mm))
-    plane[cap] = np.maximum(plane[cap], 0)
-    return bool(cap.any())
+    distance, nearest = ndimage.distance_transform_edt(~known, return_indices=True)
+    beyond = np.array(np.nonzero(~known & tissue[*nearest] & (distance * pixel_mm < _MOST_EXTENSION_MM)))
+    edge, away = nearest[:, *beyond], distance[*beyond]
+    inwards = edge[..., None] + ((edge - beyond) / away)[..., None] * np.arange(len(plane))
+    depth = np.cumprod(ndimage.map_coordinates(tissue, inwards, order=0), axis=1).sum(axis=1)
+    half_chord = ndimage.distance_transform_edt(tissue | ~known)[*edge]
+    cap = beyond[:, away < half_chord * np.minimum(half_chord / np.maximum(depth, 1), 1)]
+    plane[*cap] = np.maximum(plane[*cap], 0)
+    return bool(cap.size)
 
 
-def share_outside_body(projections: Projections, peak: Window, hounsfield: Floats, rows: range) -> float:
-    """The share of the brighter activity that lies over 12 mm from the CT's body, by a quick reconstruction."""
-    pixel_mm, chosen = projections.pixel_mm, np.arange(rows.start + 2, rows.stop, 4)
-    counts = blur(projections.counts[peak], 1.5, 1.0)[:, chosen].transpose(0, 2, 1)[:, None]
-    projector = LineProjector(Field.disc(counts.shape[2]), projections.orbit.angles_rad)
-    activity = projector.field.unpack(osem(projector, counts, interleave(np.arange(len(counts)), 4), 3))
-    bright = np.maximum(activity - 3 * activity.mean(), 0)
-    near = [ndimage.distance_transform_edt(~ndimage.binary_fill_holes(plane > -700)) for plane in hounsfield[chosen]]
-    return float(bright[np.array(near) * pixel_mm > 12].sum() / max(bright.sum(), 1e-20))
+def share_outside_body(activity: Floats, hounsfield: Floats, pixel_mm: float) -> float:
+    """The share of `activity` that lies over 8 mm from the body that the CT shows. Both are [slice, y, x]."""
+    away = [ndimage.distance_transform_edt(~ndimage.binary_fill_holes(plane > -700)) for plane in hounsfield]
+    return float(activity[np.array(away) * pixel_mm > 8].sum() / max(activity.sum(), 1e-20))

@@ -1,17 +1,20 @@
 """From one bed's projections to a volume."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Progress, blur, no_progress, part
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Indices, Progress, blur, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.materials import mu_per_cm
+from photopeak.core.operators.field import Field
+from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import Projector, interleave, osem
 from photopeak.core.spect.collimator import Collimator
-from photopeak.core.spect.projections import Projections
+from photopeak.core.spect.projections import Projections, Window
 from photopeak.core.spect.projector import SpectProjector
 from photopeak.core.spect.windows import Peak
 from photopeak.core.volume import Volume
@@ -20,6 +23,20 @@ Device = Literal["auto", "cpu", "cuda"]
 
 _MARGIN_MM = 12.0
 """Activity this far past the crystal's edge still blurs onto it, so it is reconstructed too, and then dropped."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    volume: Volume
+    fitted: Callable[[Indices], Floats]
+    """The counts [view, row, column] that the volume predicts in these views of the last peak, scatter included."""
+
+
+def quick_look(projections: Projections, window: Window, rows: Indices) -> Floats:
+    """These rows as slices [row, y, x], from a few updates with no corrections."""
+    counts = blur(projections.counts[window], 0.7, 0.7)[:, rows].transpose(0, 2, 1)[:, None]
+    projector = LineProjector(Field.disc(counts.shape[2]), projections.orbit.angles_rad)
+    return projector.field.unpack(osem(projector, counts, interleave(np.arange(len(counts)), 8), 2))
 
 
 def reconstruct(
@@ -35,7 +52,7 @@ def reconstruct(
     view_weights: Floats | None = None,
     device: Device = "auto",
     progress: Progress = no_progress,
-) -> Volume:
+) -> Reconstruction:
     """OSEM with depth-dependent blur, each peak's scatter estimate, and attenuation if `hounsfield` is given.
 
     `hounsfield` is on `projections.grid`. The result covers `rows`, by default the sensitive ones. A voxel's value is
@@ -65,9 +82,14 @@ def reconstruct(
         image = osem(projector, counts, order, iterations, efficiency=efficiency, background=background, progress=stage)
         total += field.unpack(image)
 
+    def fitted(views: Indices) -> Floats:
+        primary = projector.forward(image, views)[:, margin : margin + len(rows)]
+        return primary if scatter is None else primary + scatter[views, rows.start : rows.stop]
+
     values = total[margin : margin + len(rows)]
     sigma = filter_fwhm_mm / FWHM_PER_SIGMA / projections.pixel_mm
-    return Volume(blur(values, sigma, sigma, sigma), projections.grid.slab(rows.start, rows.stop).affine)
+    affine = projections.grid.slab(rows.start, rows.stop).affine
+    return Reconstruction(Volume(blur(values, sigma, sigma, sigma), affine), fitted)
 
 
 def _on(device: Device, projector: SpectProjector) -> Projector:

@@ -30,6 +30,12 @@ class Kind(StrEnum):
     pet = "pet"
 
 
+class Form(StrEnum):
+    table = "table"
+    csv = "csv"
+    html = "html"
+
+
 def _version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -57,6 +63,14 @@ def demo(
 
 
 @app.command()
+def init(file: Annotated[Path, Argument(help="The config file to write.")] = Path("photopeak.toml")) -> None:
+    """Write a commented config to start from."""
+    from photopeak.daemon.cli import operating
+
+    operating.init(file)
+
+
+@app.command()
 def serve(config: Config) -> None:
     """Run the node. SIGHUP reloads the config, and SIGTERM drains and stops."""
     from photopeak.daemon.cli import operating
@@ -78,12 +92,13 @@ def process(
     out: Annotated[Path, Option(help="Each derived series gets a subfolder here.", metavar="DIR")],
     config: OptionalConfig = None,
     nifti: Annotated[bool, Option("--nifti", help="Also write each volume as NIfTI.")] = False,
+    release: Annotated[bool, Option("--release", help="Write even results that their quality would hold.")] = False,
     sender: Sender = None,
 ) -> None:
     """Process DICOM or Interfile from disk, with no network."""
     from photopeak.daemon.cli import processing
 
-    processing.process(paths, out, config, nifti=nifti, sender=sender)
+    processing.process(paths, out, config, nifti=nifti, release=release, sender=sender)
 
 
 @app.command()
@@ -99,13 +114,14 @@ def jobs(
     config: Config,
     job: Annotated[int | None, Argument(min=1, help="Show one job, with its files.")] = None,
     state: Annotated[str | None, Option(help="Only jobs in this state, such as held.")] = None,
+    search: Annotated[str, Option(help="Part of an accession number or of a scanner's name.")] = "",
     limit: Annotated[int, Option(min=1, help="How many of the newest to list.")] = 50,
     as_json: Json = False,
 ) -> None:
     """List the node's jobs."""
     from photopeak.daemon.cli import listing
 
-    listing.jobs(config, job, state, limit, as_json=as_json)
+    listing.jobs(config, job, state, limit, search=search, as_json=as_json)
 
 
 @app.command()
@@ -113,7 +129,37 @@ def retry(config: Config, job: Annotated[list[int], Argument(min=1, help="As `jo
     """Send or compute jobs again."""
     from photopeak.daemon.cli import listing
 
-    listing.retry(config, job)
+    listing.act("retry", config, job)
+
+
+@app.command()
+def release(config: Config, job: Annotated[list[int], Argument(min=1, help="As `jobs` numbers them.")]) -> None:
+    """Send results that their quality figures held."""
+    from photopeak.daemon.cli import listing
+
+    listing.act("release", config, job)
+
+
+@app.command()
+def status(config: Config) -> None:
+    """Print the status page's address and token."""
+    from photopeak.daemon.cli import listing
+
+    listing.status(config)
+
+
+@app.command()
+def qa(
+    config: Config,
+    since: Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="By default 30 days are covered.")] = None,
+    until: Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="The last day; by default today.")] = None,
+    form: Annotated[Form, Option("--format")] = Form.table,
+    out: Annotated[Path | None, Option(help="Write here instead of printing.", metavar="FILE")] = None,
+) -> None:
+    """Summarise a period by scanner: throughput, failures, turnaround and drift."""
+    from photopeak.daemon.cli import listing
+
+    listing.quality(config, since, until, form, out)
 
 
 @calibrate.command("spect")

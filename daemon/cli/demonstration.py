@@ -25,6 +25,7 @@ from photopeak.core.spect.windows import Peak
 from photopeak.core.volume import Grid, Volume
 from photopeak.daemon import logs, pictures, pipeline
 from photopeak.daemon.cli import console
+from photopeak.daemon.engines.sheet import Sheet
 from photopeak.daemon.node import dimse, links
 from photopeak.daemon.node.jobs import State
 from photopeak.daemon.node.service import Node
@@ -78,6 +79,7 @@ def _settings(scratch: Path, pacs_port: int) -> Settings:
     return Settings.model_validate(
         {
             "node": {"port": port, "data_dir": scratch / "node", "min_free_mb": 50},
+            "status": {"enabled": False},
             "sources": [{"ae_title": "CONSOLE", "host": _HERE}],
             "destinations": {"pacs": {"ae_title": "PACS", "host": _HERE, "port": pacs_port}},
             "routes": routes,
@@ -123,9 +125,9 @@ def _draw(
     values = files.pixels(spect).astype(np.float32)
     corner_mm = tags.required(spect.DetectorInformationSequence[0], "ImagePositionPatient", 3)
     after = Volume(values, Grid.axial(values.shape, (scan.pixel_mm,) * 3, corner_mm).affine)
-    rows = {"Before: OSEM of 30 views": before, "After: 30 + 90 synthesised": after}
-    pictures.compare(
-        out / "spect.png", "Simulated Lu-177 SPECT in a quarter of the time", rows, np.array([-70, 36, -15])
-    )
+    rows = {"Before: OSEM of 30 views": before.volume, "After: 30 + 90 synthesised": after}
+    sheet = Sheet.of("Simulated Lu-177 SPECT in a quarter of the time", rows, np.array([-70, 36, -15]))
+    (out / "spect.png").write_bytes(pictures.draw(sheet))
     rows = {"Before: uncorrected": uncorrected, "After: corrected, no CT": stack.stack(*stack.in_order(pet))}
-    pictures.compare(out / "pet.png", "Simulated FDG PET, corrected without CT", rows, np.array([-70, 25, -12]))
+    sheet = Sheet.of("Simulated FDG PET, corrected without CT", rows, np.array([-70, 25, -12]))
+    (out / "pet.png").write_bytes(pictures.draw(sheet))

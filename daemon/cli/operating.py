@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from importlib.resources import files
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -14,6 +15,18 @@ from photopeak.daemon.logs import log
 from photopeak.daemon.node import sender, systemd
 from photopeak.daemon.node.dimse import Undelivered
 from photopeak.daemon.node.service import Node, validate
+
+
+def init(file: Path) -> None:
+    """A config under /etc is a service's. Any other keeps its data beside it, where its writer surely may."""
+    text = files("photopeak.config").joinpath("example.toml").read_text("utf-8")
+    if not file.resolve().is_relative_to("/etc"):
+        text = text.replace('"/var/lib/photopeak"', '"photopeak-data"     # Relative to this file.')
+    if file.exists():
+        raise InputError(f"{file} exists already. Name another file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, "utf-8")
+    console.out.print(f"Wrote {file}. Put in your console and PACS, then run: photopeak check --config {file}")
 
 
 def serve(config: Path) -> None:

@@ -19,7 +19,9 @@ from photopeak.daemon.engines.work import Work
 from photopeak.daemon.inputs import Inputs, Unrouted, gather, label
 
 
-def process(paths: Sequence[Path], out: Path, config: Path | None, *, nifti: bool, sender: str | None) -> None:
+def process(
+    paths: Sequence[Path], out: Path, config: Path | None, *, nifti: bool, release: bool, sender: str | None
+) -> None:
     settings, inputs = routing.load_settings(config), gather(paths, sender)
     sources: list[tuple[str, Callable[[], list[Work]]]] = [
         *((label(one), partial(_from_series, inputs, one, settings)) for one in inputs.series),
@@ -31,7 +33,7 @@ def process(paths: Sequence[Path], out: Path, config: Path | None, *, nifti: boo
         try:
             for work in prepare():
                 if work.fingerprint not in done:
-                    _run(name, work, out, nifti)
+                    _run(name, work, out, nifti=nifti, release=release)
                     done.add(work.fingerprint)
         except InputError as error:
             refusals.append((name, error))
@@ -54,9 +56,11 @@ def _from_interfile(path: Path, settings: Settings) -> list[Work]:
     return [spect.work_for(spect.plan_interfile(path, settings))]
 
 
-def _run(name: str, work: Work, out: Path, nifti: bool) -> None:
+def _run(name: str, work: Work, out: Path, *, nifti: bool, release: bool) -> None:
     with console.bar(console.printable(name[-40:])) as progress:
         result = work.run(progress)
+    if result.hold and not release:
+        raise InputError(f"{result.hold} Check the scan, or add --release to write the result flagged.")
     folders = [out / f"{output}-{work.fingerprint[:10]}" for output in result.series]
     for folder, datasets in zip(folders, result.series.values(), strict=True):
         pipeline.save(datasets, folder)

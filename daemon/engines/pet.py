@@ -2,12 +2,14 @@
 
 import time
 
+from photopeak.config.quality import judge
 from photopeak.core.arrays import Progress
-from photopeak.core.dicom import pet, stack
+from photopeak.core.dicom import pet, stack, suv
 from photopeak.core.dicom.pet_writing import corrected_slices
 from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.errors import InputError
-from photopeak.daemon.engines.work import Request, Result, Work, fingerprint
+from photopeak.daemon.engines.sheet import Sheet
+from photopeak.daemon.engines.work import Request, Result, Work, fingerprint, flagged
 
 
 def assess(request: Request) -> str:
@@ -27,13 +29,17 @@ def prepare(request: Request) -> list[Work]:
     for source in (sources[0], sources[len(sources) // 2], sources[-1]):
         pet.check_uncorrected(source)
     model = load_model(request.route.pet.weights)
-    key = fingerprint(sources, "pet", image.values, model.sha256)
+    key = fingerprint(sources, "pet", image.values, model.sha256, request.route.report)
 
     def run(progress: Progress) -> Result:
         began = time.perf_counter()
         turns = pet.quarter_turns_to_couch(sources[0])
         done = correct_attenuation(
-            image, quarter_turns=turns, weights_path=request.route.pet.weights, progress=progress
+            image,
+            quarter_turns=turns,
+            scatter_range=pet.scatter_fraction_range(sources[0]),
+            weights_path=request.route.pet.weights,
+            progress=progress,
         )
         scanner = done.scanner
         timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
@@ -53,9 +59,13 @@ def prepare(request: Request) -> list[Work]:
             sources[:1],
             model=(model.name, model.sha256),
         )
-        seconds = {"correction": time.perf_counter() - began}
-        return Result(
-            {"pet": corrected_slices(sources, done.image.values, provenance)}, done.image, provenance, seconds
-        )
+        figures = {"resimulation_error": done.resimulation_error_percent}
+        if weight_kg := suv.weight_kg(sources[0]):
+            figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
+        findings = judge(figures, request.route.quality)
+        provenance, seconds = flagged(provenance, findings), {"correction": time.perf_counter() - began}
+        sheet = Sheet.of("PET: attenuation corrected without CT", {"Before: uncorrected": image, "After": done.image})
+        series = {"pet": corrected_slices(sources, done.image.values, provenance)}
+        return Result(series, done.image, provenance, findings, sheet, seconds)
 
     return [Work(key, run)]

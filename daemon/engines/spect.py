@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from photopeak.config.quality import judge
 from photopeak.config.settings import Settings
 from photopeak.core.arrays import Progress, no_progress, part
 from photopeak.core.decay import remaining
@@ -16,32 +17,36 @@ from photopeak.core.errors import InputError
 from photopeak.core.spect import calibration
 from photopeak.core.spect.beds import join
 from photopeak.core.spect.interfile import read_interfile
-from photopeak.core.spect.projections import Projections
 from photopeak.core.spect.reconstruction import reconstruct
 from photopeak.core.volume import Volume
-from photopeak.daemon.engines import spect_ct, spect_output
+from photopeak.daemon.engines import spect_ct, spect_output, spect_quality
 from photopeak.daemon.engines.spect_physics import Physics, physics_of
 from photopeak.daemon.engines.spect_plan import Plan, plan
+from photopeak.daemon.engines.spect_quality import Done
 from photopeak.daemon.engines.spect_scans import Bed, scans_of
 from photopeak.daemon.engines.spect_views import complete
-from photopeak.daemon.engines.work import NotYet, Request, Result, Work, fingerprint
+from photopeak.daemon.engines.work import NotYet, Request, Result, Work, fingerprint, flagged
+
+_SIBLINGS_S = 2.0
+"""The wait for more files of an export that has one window to a file."""
 
 
-def compute(plan: Plan, progress: Progress = no_progress) -> tuple[Volume, list[Projections], dict[str, float]]:
-    """The volume, in counts per view of the first bed; each bed's completed views; and the seconds taken."""
-    options, peaks, volumes, completed = plan.options, plan.physics.peaks, [], []
+def compute(plan: Plan, progress: Progress = no_progress) -> tuple[Volume, list[Done], dict[str, float]]:
+    """The volume, in counts per view of the first bed; each bed's own result; and the seconds taken."""
+    options, peaks, beds = plan.options, plan.physics.peaks, []
     seconds = {"synthesis": 0.0, "reconstruction": 0.0}
     for index, (bed, synthesis) in enumerate(zip(plan.beds, plan.syntheses, strict=True)):
         stage, began = part(progress, index / len(plan.beds), (index + 1) / len(plan.beds)), time.perf_counter()
-        completed.append(complete(bed.projections, peaks, synthesis, options, part(stage, 0, 0.5)))
+        completed = complete(bed.projections, peaks, synthesis, options, part(stage, 0, 0.5))
         synthesised = time.perf_counter()
         attenuation = plan.attenuations[index] if plan.attenuations else None
-        volume = reconstruct(
-            completed[-1],
+        rows = attenuation.rows if attenuation else bed.projections.sensitive_rows
+        reconstruction = reconstruct(
+            completed,
             peaks,
             plan.physics.collimator,
             hounsfield=attenuation.hounsfield if attenuation else None,
-            rows=attenuation.rows if attenuation else bed.projections.sensitive_rows,
+            rows=rows,
             iterations=options.iterations,
             subsets=options.subsets,
             filter_fwhm_mm=options.filter_fwhm_mm,
@@ -49,22 +54,27 @@ def compute(plan: Plan, progress: Progress = no_progress) -> tuple[Volume, list[
             device=options.device,
             progress=part(stage, 0.5, 1),
         )
-        scale = np.float32(plan.effective_seconds(plan.beds[0]) / plan.effective_seconds(bed))
-        volumes.append(
-            Volume(volume.values * scale, attenuation.to_ct @ volume.affine if attenuation else volume.affine)
-        )
+        reconstructed = time.perf_counter()
+        figures = spect_quality.bed_figures(plan, index, reconstruction, rows)
+        beds.append(Done(completed, plan.placed(index, reconstruction.volume), rows, figures))
+        del reconstruction  # It holds the projector's tables.
         seconds["synthesis"] += synthesised - began
-        seconds["reconstruction"] += time.perf_counter() - synthesised
-    return join(volumes), completed, seconds
+        seconds["reconstruction"] += reconstructed - synthesised
+    return join([bed.volume for bed in beds]), beds, seconds
 
 
 def work_for(plan: Plan) -> Work:
     def run(progress: Progress) -> Result:
-        volume, completed, seconds = compute(plan, progress)
+        volume, beds, seconds = compute(plan, progress)
         if plan.calibration:
             counts_per_bq = plan.calibration.cps_per_mbq / 1e6 * plan.effective_seconds(plan.beds[0])
             volume = replace(volume, values=volume.values / np.float32(counts_per_bq * volume.grid.voxel_ml))
-        return replace(spect_output.write(plan, volume, completed), seconds=seconds)
+        findings = judge(spect_quality.worst(beds), plan.route.quality)
+        completed = [bed.completed for bed in beds]
+        provenance = flagged(spect_output.provenance_of(plan, completed), findings)
+        series = spect_output.write(plan, volume, completed, provenance)
+        sheet = spect_quality.sheet(plan, beds, volume, f"SPECT: {spect_output.description(plan, provenance)}")
+        return Result(series, volume, provenance, findings, sheet, seconds)
 
     return Work(plan.fingerprint, run)
 
@@ -85,10 +95,10 @@ def plans(request: Request) -> list[Plan]:
     options, quiet_s = request.route.spect, request.settings.node.quiet_seconds
     scans = scans_of(request.series, request.related, request.settings.equipment)
     one_to_a_file = any(len(bed.projections.counts) == len(bed.headers) for scan in scans for bed in scan)
-    if one_to_a_file and request.quiet_s < quiet_s:
-        raise NotYet("Waiting in case more energy windows come in files of their own.", quiet_s)
+    if one_to_a_file and request.quiet_s < _SIBLINGS_S:
+        raise NotYet("Waiting in case more energy windows come in files of their own.", _SIBLINGS_S)
     cts = spect_ct.candidates(request.related)
-    made = [plan(scan, cts, options, request.settings) for scan in scans]
+    made = [plan(scan, cts, request.route, request.settings) for scan in scans]
 
     patience_s = quiet_s if options.ct_wait_seconds is None else options.ct_wait_seconds
     if options.attenuation and request.quiet_s < patience_s and not all(one.ct_covers_all for one in made):
@@ -107,7 +117,7 @@ def plan_interfile(path: Path, settings: Settings) -> Plan:
     line_kev = (route.spect.peaks_kev or isotope.peaks_kev or isotope.lines_kev)[0]
     projections = read_interfile(path, name, line_kev)
     header = building.blank_header(fingerprint([], list(projections.counts.values())))
-    return plan([Bed(projections, (header,))], [], route.spect, settings)
+    return plan([Bed(projections, (header,))], [], route, settings)
 
 
 def calibrate(scan: Plan, activity_mbq: float, measured: datetime, progress: Progress) -> calibration.Calibration:
@@ -121,7 +131,9 @@ def calibrate(scan: Plan, activity_mbq: float, measured: datetime, progress: Pro
         raise InputError(
             f"The scan of {scan.started:%Y-%m-%d} is over 6 half-lives from the activity's time. Check it."
         )
-    volume = compute(scan, progress)[0]
+    volume, beds, _ = compute(scan, progress)
+    if past := [str(one) for one in judge(spect_quality.worst(beds), scan.route.quality) if one.verdict != "pass"]:
+        raise InputError(f"The phantom's scan is not good enough to calibrate by. {' '.join(past)} Scan it again.")
     profile = volume.values.sum(axis=(1, 2), dtype=np.float64)
     if max(profile[:2].mean(), profile[-2:].mean()) > 0.15 * profile.max():
         raise InputError("Activity reaches the end of the field of view. Scan the phantom whole, in the middle.")

@@ -13,6 +13,7 @@ from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError
 from photopeak.core.spect.attenuation import Ct, share_outside_body
 from photopeak.core.spect.projections import Window
+from photopeak.core.spect.reconstruction import quick_look
 from photopeak.core.volume import Grid
 from photopeak.daemon.engines.spect_scans import Bed
 
@@ -87,7 +88,10 @@ def choose(bed: Bed, peak: Window, offered: Sequence[Candidate]) -> Attenuation 
 
     for _, series, ct, rows in sorted(usable, key=lambda entry: entry[0], reverse=True):
         hounsfield, extended = ct.on(grid)
-        outside = share_outside_body(projections, peak, hounsfield, rows)
+        sampled = np.array(rows[::4])
+        look = quick_look(projections, peak, sampled)
+        # Uncorrected, some activity always smears into the air, so only the brighter part is judged.
+        outside = share_outside_body(np.maximum(look - 3 * look.mean(), 0), hounsfield[sampled], projections.pixel_mm)
         if outside > _MOST_OUTSIDE:
             reason = f"it does not line up with the projections: {outside:.0%} of the activity lies outside its body."
             continue

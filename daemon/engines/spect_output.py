@@ -12,22 +12,30 @@ from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.spect.projections import Projections
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines.spect_plan import Plan
-from photopeak.daemon.engines.work import Result
 
 
-def write(plan: Plan, volume: Volume, completed: Sequence[Projections]) -> Result:
-    provenance, peaks = _provenance(plan, completed), plan.physics.peaks
-    applied = {"ATTN": plan.attenuations, "SCAT": all(peak.below for peak in peaks), "DECY": plan.calibration}
-    corrections = [word for word, done in applied.items() if done]
-    views = _view_label(provenance)
+def _corrections(plan: Plan) -> list[str]:
+    scatter = all(peak.below for peak in plan.physics.peaks)
+    return [
+        word for word, done in {"ATTN": plan.attenuations, "SCAT": scatter, "DECY": plan.calibration}.items() if done
+    ]
+
+
+def description(plan: Plan, provenance: Provenance) -> str:
     attenuation = "NoAC" if not plan.attenuations else "AC" if plan.ct_covers_all else "AC(part)"
-    scatter = "SC" if "SCAT" in corrections else "NoSC"
-    description = f"{attenuation} {scatter} {views} {'Bq/mL' if plan.calibration else 'counts'}"
+    scatter = "SC" if "SCAT" in _corrections(plan) else "NoSC"
+    return f"{attenuation} {scatter} {_view_label(provenance)} {'Bq/mL' if plan.calibration else 'counts'}"
+
+
+def write(
+    plan: Plan, volume: Volume, completed: Sequence[Projections], provenance: Provenance
+) -> dict[str, list[Dataset]]:
+    peaks, corrections, label = plan.physics.peaks, _corrections(plan), description(plan, provenance)
     becquerels = plan.calibration is not None
 
     series: dict[str, list[Dataset]] = {}
     if "nm" in plan.options.outputs:
-        header = provenance.derive(provenance.sources[0], provenance.sources, "nm", description)
+        header = provenance.derive(provenance.sources[0], provenance.sources, "nm", label)
         if plan.started:
             building.put_moment(header, "Acquisition", plan.started)
         uid, windows = provenance.uid("nm", 0), [peak.window for peak in peaks]
@@ -39,7 +47,7 @@ def write(plan: Plan, volume: Volume, completed: Sequence[Projections]) -> Resul
         series["spect-as-pet"] = spect_slices(
             volume,
             provenance,
-            f"SPECT {description}",
+            f"SPECT {label}",
             becquerels=becquerels,
             corrections=corrections,
             started=plan.started,
@@ -51,7 +59,7 @@ def write(plan: Plan, volume: Volume, completed: Sequence[Projections]) -> Resul
     if "projections" in plan.options.outputs:
         for index in range(len(plan.beds)):
             series[f"projections-{index + 1}"] = [_projections(plan, index, completed[index], provenance)]
-    return Result(series, volume, provenance)
+    return series
 
 
 def _view_label(provenance: Provenance) -> str:
@@ -80,13 +88,13 @@ def _projections(plan: Plan, index: int, completed: Projections, whole: Provenan
         sources=bed.headers,
         model=whole.model if synthesis.uses_network else None,
         cts=(),
-        notes=bed.projections.notes,
+        notes=[*whole.notes[: len(whole.warnings)], *bed.projections.notes],
     )
     header = provenance.derive(bed.headers[0], bed.headers, "projections", f"projections {_view_label(provenance)}")
     return as_tomo(header, provenance.uid(0), completed)
 
 
-def _provenance(plan: Plan, completed: Sequence[Projections]) -> Provenance:
+def provenance_of(plan: Plan, completed: Sequence[Projections]) -> Provenance:
     options, physics, calibration = plan.options, plan.physics, plan.calibration
     measured = sum(bed.projections.shape[0] for bed in plan.beds)
     synthesised = sum(one.shape[0] for one in completed) - measured

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from photopeak.config.settings import Settings, SpectOptions
+import numpy as np
+
+from photopeak.config.settings import Route, Settings, SpectOptions
 from photopeak.core.decay import mean_remaining, remaining
 from photopeak.core.dicom import tags
 from photopeak.core.spect import calibration
+from photopeak.core.volume import Volume
 from photopeak.daemon.engines import spect_ct
 from photopeak.daemon.engines.spect_ct import Attenuation, Candidate
 from photopeak.daemon.engines.spect_physics import Physics, physics_of
@@ -23,12 +26,22 @@ class Plan:
 
     beds: Sequence[Bed]
     physics: Physics
-    options: SpectOptions
+    route: Route
     syntheses: Sequence[Synthesis]
     attenuations: Sequence[Attenuation]
     """One for each bed, or none."""
     calibration: calibration.Calibration | None
     notes: Sequence[str]
+
+    @property
+    def options(self) -> SpectOptions:
+        return self.route.spect
+
+    def placed(self, index: int, volume: Volume) -> Volume:
+        """One bed's volume in its CT's coordinates, and in counts per view of the first bed."""
+        scale = np.float32(self.effective_seconds(self.beds[0]) / self.effective_seconds(self.beds[index]))
+        to_ct = self.attenuations[index].to_ct if self.attenuations else np.eye(4)
+        return Volume(volume.values * scale, to_ct @ volume.affine)
 
     @property
     def started(self) -> datetime | None:
@@ -59,7 +72,7 @@ class Plan:
             ],
             [(one.series.uid, one.rows) for one in self.attenuations],
             self.options.model_dump(exclude={"ct_wait_seconds", "device", "weights"}),
-            (self.physics.collimator, self.physics.setup, self.calibration, self.model),
+            (self.physics.collimator, self.physics.setup, self.calibration, self.model, self.route.report),
         )
 
     def effective_seconds(self, bed: Bed) -> float:
@@ -71,7 +84,8 @@ class Plan:
         return (projections.seconds_per_view or 1) * remaining(late_s, half_life_s) * during
 
 
-def plan(beds: Sequence[Bed], cts: Sequence[Candidate], options: SpectOptions, settings: Settings) -> Plan:
+def plan(beds: Sequence[Bed], cts: Sequence[Candidate], route: Route, settings: Settings) -> Plan:
+    options = route.spect
     physics = physics_of(beds[0], options, settings.equipment)
     notes = [*physics.notes, *(note for bed in beds for note in bed.projections.notes)]
     syntheses = [plan_synthesis(bed.projections, physics.peaks, options) for bed in beds]
@@ -90,4 +104,4 @@ def plan(beds: Sequence[Bed], cts: Sequence[Candidate], options: SpectOptions, s
     if found and not (attenuations and all(bed.projections.seconds_per_view for bed in beds)):
         found = None
         notes.append("The calibration was not applied: it needs attenuation correction and the time per view.")
-    return Plan(beds, physics, options, syntheses, attenuations, found, list(dict.fromkeys(notes)))
+    return Plan(beds, physics, route, syntheses, attenuations, found, list(dict.fromkeys(notes)))

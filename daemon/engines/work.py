@@ -4,12 +4,13 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
+from photopeak.config.quality import Finding
 from photopeak.config.settings import Route, Settings
 from photopeak.core.arrays import Progress
 from photopeak.core.dicom import tags
@@ -17,6 +18,7 @@ from photopeak.core.dicom.building import VERSION
 from photopeak.core.dicom.provenance import Provenance
 from photopeak.core.dicom.series import Series
 from photopeak.core.volume import Volume
+from photopeak.daemon.engines.sheet import Sheet
 
 # A study sent again with one of these put right deserves a new result.
 _CORRECTABLE = ("StudyInstanceUID", "SOPInstanceUID", "PatientID", "PatientName", "AccessionNumber", "PatientWeight")
@@ -48,7 +50,21 @@ class Result:
     """By the name of the output."""
     volume: Volume
     provenance: Provenance
-    seconds: Mapping[str, float] = field(default_factory=dict)
+    findings: Sequence[Finding]
+    sheet: Sheet
+    seconds: Mapping[str, float]
+
+    @property
+    def hold(self) -> str | None:
+        """Why the result must not go out until someone has looked at it."""
+        return " ".join(str(one) for one in self.findings if one.verdict == "hold") or None
+
+
+def flagged(provenance: Provenance, findings: Sequence[Finding]) -> Provenance:
+    """The provenance, with each quality figure that is past its limit."""
+    past = sorted((one for one in findings if one.verdict != "pass"), key=lambda one: one.verdict != "hold")
+    notes = [*map(str, past), *provenance.notes]
+    return replace(provenance, notes=notes, warnings=[one.figure.warning for one in past])
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from pynetdicom.events import Event
 
 from photopeak.core.dicom import files, tags
 from photopeak.core.dicom.building import item
-from photopeak.daemon.logs import log
-from photopeak.daemon.node.outbox import Outbox
+from photopeak.daemon.node.store import Store
 
 _MOST_WAIT_S = 600
 
@@ -32,18 +31,20 @@ def request(transaction_uid: str, paths: Sequence[Path]) -> Dataset:
     return item(TransactionUID=transaction_uid, ReferencedSOPSequence=references)
 
 
-def take_report(event: Event, outbox: Outbox) -> tuple[int, None]:
+def take_report(event: Event, store: Store) -> tuple[int, None]:
     """Handle an N-EVENT-REPORT, which may come on the association that asked or on a new one."""
     report = event.event_information
-    if delivery := outbox.awaiting(tags.text(report, "TransactionUID")):
+    if delivery := store.outbox.awaiting(tags.text(report, "TransactionUID")):
         committed = {one.ReferencedSOPInstanceUID for one in tags.items(report, "ReferencedSOPSequence")}
-        missing = {meta.MediaStorageSOPInstanceUID for meta in metas(outbox.files(delivery["fingerprint"]))} - committed
+        missing = {
+            meta.MediaStorageSOPInstanceUID for meta in metas(store.outbox.files(delivery["fingerprint"]))
+        } - committed
         context = {"job": delivery["job_id"], "destination": delivery["destination"]}
         if missing:
             reason = f"The destination did not commit {len(missing)} object(s). They will be sent again."
-            outbox.put_off(delivery, reason, _MOST_WAIT_S, send_again=True)
-            log.warning("delivery_failed", **context, reason=reason)
+            store.outbox.put_off(delivery, reason, _MOST_WAIT_S, send_again=True)
+            store.timeline.add("delivery_failed", **context, reason=reason)
         else:
-            outbox.delivered(delivery["id"])
-            log.info("delivery_committed", **context)
+            store.outbox.delivered(delivery["id"])
+            store.timeline.add("delivery_committed", **context)
     return 0x0000, None

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import threading
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import datetime
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,6 +23,7 @@ from photopeak.core.spect.windows import Peak
 from photopeak.daemon import logs, pipeline
 from photopeak.daemon.engines.work import NotYet, Request
 from photopeak.daemon.node.jobs import State
+from photopeak.daemon.node.outbox import SHEET
 from photopeak.daemon.node.store import Store
 from photopeak.daemon.node.worker import Outcome, Task
 from photopeak.models import synthesize_views
@@ -70,7 +72,11 @@ def attempt(task: Task) -> Outcome:
                     with store.outbox.staging(work.fingerprint) as folder:
                         for name, datasets in result.series.items():
                             pipeline.save(datasets, folder / name)
+                        result.sheet.save(folder / SHEET)
                     record = result.provenance.record | {
+                        "quality": [asdict(one) for one in result.findings],
+                        "flagged": bool(result.provenance.warnings),
+                        "hold": result.hold,
                         "seconds": {step: round(seconds, 3) for step, seconds in result.seconds.items()},
                         "series_uids": [str(datasets[0].SeriesInstanceUID) for datasets in result.series.values()],
                     }

@@ -15,7 +15,7 @@ from pynetdicom.status import code_to_category
 from photopeak.config.settings import Destination
 from photopeak.core.dicom import tags
 from photopeak.daemon.node import commitment, links
-from photopeak.daemon.node.outbox import Outbox
+from photopeak.daemon.node.store import Store
 
 _PLAIN = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _REPORT_WAIT_S = 2.0
@@ -87,11 +87,9 @@ def store(ae_title: str, to: Destination, paths: Sequence[Path]) -> None:
                 raise Undelivered(f"The destination takes no {dataset.SOPClassUID.name} in {syntax.name}.") from error
 
 
-def ask_commitment(
-    ae_title: str, to: Destination, request: Dataset, outbox: Outbox, answered: Callable[[], bool]
-) -> None:
+def ask_commitment(ae_title: str, to: Destination, request: Dataset, kept: Store, answered: Callable[[], bool]) -> None:
     model, instance = sop_class.StorageCommitmentPushModel, "1.2.840.10008.1.20.1.1"  # type: ignore[attr-defined]
-    on_report = (evt.EVT_N_EVENT_REPORT, commitment.take_report, [outbox])
+    on_report = (evt.EVT_N_EVENT_REPORT, commitment.take_report, [kept])
     with _association(ae_title, to, [build_context(model, list(_PLAIN))], on_report) as association:
         _check(association.send_n_action(request, 1, model, instance)[0], "request for storage commitment")
         deadline = time.monotonic() + _REPORT_WAIT_S

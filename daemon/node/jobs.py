@@ -5,7 +5,6 @@ import time
 from enum import StrEnum
 from typing import Any
 
-from photopeak.core.errors import InputError
 from photopeak.daemon.node.database import Database
 
 
@@ -23,7 +22,11 @@ class State(StrEnum):
 
 
 FORWARD, UNREADABLE = "forward", "unreadable"
-UNDELIVERED = "SELECT job_id FROM deliveries JOIN results USING (fingerprint) WHERE deliveries.state != 'done'"
+UNDELIVERED = (
+    "SELECT job_id FROM deliveries JOIN results USING (fingerprint) WHERE deliveries.state IN ('sending', 'committing')"
+)
+_SHOWN_STATE = f"iif(state = 'done' AND id IN ({UNDELIVERED}), 'sending', state)"
+_LARGEST_ID = 2**62
 
 
 class Jobs:
@@ -42,10 +45,16 @@ class Jobs:
                 "WHERE series_id = ? AND route = ? AND kind = ? RETURNING id",
                 *(priority, state, reason, due, now, series_id, route, kind),
             ) or self._database.one(
-                "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', '') RETURNING id",
                 *(series_id, route, kind, priority, state, reason, due, now, now),
             )
         return row["id"]
+
+    def describe(self, series_id: int, accession: str, scanner: str) -> None:
+        """Give a series' jobs what an operator finds them by."""
+        self._database.one(
+            "UPDATE jobs SET accession = ?, scanner = ? WHERE series_id = ?", accession, scanner, series_id
+        )
 
     def reconsider(self, series_id: int, kind: str) -> None:
         """Queue the series' jobs of one kind again, because something that they may use has arrived."""
@@ -76,35 +85,32 @@ class Jobs:
     def resume_interrupted(self) -> int:
         return len(self._database.all("UPDATE jobs SET state = 'queued' WHERE state = 'running' RETURNING id"))
 
-    def retry(self, job_id: int) -> str:
-        """Redo what the job has not managed, or all of it if it is done. Says which."""
-        with self._database.transaction():
-            job = self._database.one("SELECT * FROM jobs WHERE id = ?", min(job_id, 2**62))
-            if job is None:
-                raise InputError(f"There is no job {job_id}. `photopeak jobs` lists them.")
-            unsent = self._database.all(
-                "UPDATE deliveries SET due = 0, attempts = 0 WHERE state != 'done' "
-                "AND fingerprint IN (SELECT fingerprint FROM results WHERE job_id = ?) RETURNING id",
-                job_id,
-            )
-            if unsent and job["state"] == State.DONE:
-                return "will be sent now"
-            if job["series_id"] is None:
-                raise InputError(f"Job {job_id}'s images have expired. Send the study again.")
-            if job["state"] == State.DONE:
-                self._database.one("DELETE FROM results WHERE job_id = ?", job_id)
-            # Routing it afresh takes up any change of the config.
-            self._database.one("UPDATE series SET changes = changes + 1 WHERE id = ?", job["series_id"])
-            self._database.one("UPDATE jobs SET state = 'queued', reason = '', due = 0 WHERE id = ?", job_id)
-        return "is queued"
+    def counts(self) -> dict[str, int]:
+        rows = self._database.all(f"SELECT {_SHOWN_STATE} AS shown, count(*) FROM jobs GROUP BY shown")
+        return dict.fromkeys(map(str, State), 0) | {state: count for state, count in rows}  # noqa: C416
 
-    def listing(self, *, state: State | None = None, job_id: int | None = None, most: int = 50) -> list[dict[str, Any]]:
-        """The newest jobs first, each with its results and their deliveries."""
+    def listing(
+        self,
+        *,
+        state: State | None = None,
+        job_id: int | None = None,
+        search: str = "",
+        before: int | None = None,
+        most: int = 50,
+    ) -> list[dict[str, Any]]:
+        """The newest jobs first, each with its deliveries. `search` is a job's number, or part of its labels."""
         rows = self._database.all(
-            f"SELECT * FROM (SELECT id, series_id, route, kind, reason, created, updated, "
-            f"iif(state = 'done' AND id IN ({UNDELIVERED}), 'sending', state) AS state FROM jobs) "
-            "WHERE state = coalesce(?, state) AND id = coalesce(?, id) ORDER BY id DESC LIMIT ?",
-            *(state, job_id and min(job_id, 2**62), min(most, 2**62)),
+            "SELECT id, series_id, route, kind, reason, created, updated, accession, scanner, "
+            f"{_SHOWN_STATE} AS state, "
+            "EXISTS (SELECT 1 FROM results WHERE job_id = jobs.id AND json_extract(record, '$.flagged')) AS flagged "
+            f"FROM jobs WHERE (?1 IS NULL OR {_SHOWN_STATE} = ?1) AND id = coalesce(?2, id) AND id < ?3 "
+            "AND (?4 = '' OR instr(lower(accession || ' ' || scanner), lower(?4)) OR CAST(id AS TEXT) = ?4) "
+            "ORDER BY id DESC LIMIT ?5",
+            state,
+            job_id and min(job_id, _LARGEST_ID),
+            max(0, min(before or _LARGEST_ID, _LARGEST_ID)),
+            search,
+            min(most, _LARGEST_ID),
         )
         return [dict(row) | {"deliveries": self._deliveries(row["id"])} for row in rows]
 

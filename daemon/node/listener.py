@@ -56,7 +56,7 @@ class Listener:
             (evt.EVT_CONN_OPEN, self._opened),
             (evt.EVT_REQUESTED, self._requested),
             (evt.EVT_C_STORE, self._stored),
-            (evt.EVT_N_EVENT_REPORT, commitment.take_report, [store.outbox]),
+            (evt.EVT_N_EVENT_REPORT, commitment.take_report, [store]),
         ]
         try:
             contexts = [build_context(Verification)]

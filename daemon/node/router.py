@@ -4,6 +4,7 @@ import sqlite3
 import time
 
 from photopeak.config.settings import Settings
+from photopeak.core.dicom import tags
 from photopeak.core.errors import InputError
 from photopeak.daemon import routing
 from photopeak.daemon.logs import log
@@ -31,7 +32,7 @@ def route_settled(store: Store, settings: Settings) -> bool:
             except (InputError, OSError) as error:
                 reason = str(error) if isinstance(error, InputError) else "Its files cannot be read from the spool."
                 job = store.jobs.schedule(row["id"], "", UNREADABLE, 0, State.HELD, reason)
-                log.warning("job_held", job=job, series=row["id"], reason=reason)
+                store.timeline.add("job_held", job, series=row["id"], reason=reason)
             store.spool.mark_seen(row)
             routed = True
     return routed
@@ -52,13 +53,19 @@ def _route(store: Store, settings: Settings, row: sqlite3.Row) -> None:
         # An NM object is whole in itself. The engine decides whether to wait for its companions.
         if series.complete or kind == "spect":
             job = store.jobs.schedule(row["id"], route.name, kind, route.priority, State.QUEUED)
-            log.info("job_queued", job=job, series=row["id"], route=route.name, kind=kind)
+            store.timeline.add("job_queued", job, series=row["id"], route=route.name, kind=kind)
             continue
         reason = f"{len(series.paths)} of {series.expected} images have arrived."
         reason = reason if series.complete is False else "The series cannot be counted, so it must go quiet."
         due = row["received"] + settings.node.quiet_seconds
         job = store.jobs.schedule(row["id"], route.name, kind, route.priority, State.WAITING, reason, due)
-        log.info("job_waiting", job=job, series=row["id"], route=route.name, kind=kind, reason=reason)
+        store.timeline.add("job_waiting", job, series=row["id"], route=route.name, kind=kind, reason=reason)
+    with tags.parsing("The series' header"):
+        model, station = (
+            tags.text(series.header, keyword)[:64] for keyword in ("ManufacturerModelName", "StationName")
+        )
+        scanner = f"{model} {station}".strip() or row["sender"]
+        store.jobs.describe(row["id"], tags.text(series.header, "AccessionNumber")[:64], scanner)
     if series.modality in ("NM", "CT"):
         for other in store.spool.related(row["id"]):
             store.jobs.reconsider(other["id"], "spect")

@@ -4,10 +4,11 @@ import hashlib
 import os
 import sqlite3
 import time
+from dataclasses import replace
 
 from photopeak.config.settings import Route, Settings
 from photopeak.core.dicom.series import Series
-from photopeak.daemon.logs import describe, log
+from photopeak.daemon.logs import describe
 from photopeak.daemon.node.jobs import FORWARD, State
 from photopeak.daemon.node.store import Store
 from photopeak.daemon.node.worker import Outcome, Task, Worker
@@ -18,7 +19,7 @@ def run_next(store: Store, settings: Settings, worker: Worker | None) -> bool:
     if (job := store.jobs.take(forwarding=worker is None)) is None:
         return False
     began, route = time.perf_counter(), settings.route(job["route"])
-    log.info("job_started", job=job["id"], route=job["route"], kind=job["kind"])
+    store.timeline.add("job_started", job["id"], route=job["route"], kind=job["kind"])
     due = 0.0
     try:
         row, related = store.spool.row(job["series_id"]), store.spool.related(job["series_id"])
@@ -31,26 +32,31 @@ def run_next(store: Store, settings: Settings, worker: Worker | None) -> bool:
             others = [store.spool.series(one) for one in related if not store.outbox.is_own(one["uid"])]
             outcome = worker.run(Task(store.spool.series(row), others, route, settings, time.time() - latest))
         due = latest + outcome.quiet_s
-        reason = _record(store, job, route, outcome) if route else outcome.reason
+        outcome = _record(store, job, route, outcome, latest) if route else outcome
     except Exception as error:  # noqa: BLE001  The job must end visibly.
-        outcome = Outcome(State.FAILED, reason := f"Internal error: {describe(error)}.")
-    store.jobs.finish(job["id"], outcome.state, reason, due)
-    report = log.warning if outcome.state in (State.HELD, State.FAILED) else log.info
-    report(f"job_{outcome.state}", job=job["id"], reason=reason, seconds=round(time.perf_counter() - began, 3))
+        outcome = Outcome(State.FAILED, f"Internal error: {describe(error)}.")
+    store.jobs.finish(job["id"], outcome.state, outcome.reason, due)
+    seconds = round(time.perf_counter() - began, 3)
+    store.timeline.add(f"job_{outcome.state}", job["id"], reason=outcome.reason, seconds=seconds)
     return True
 
 
-def _record(store: Store, job: sqlite3.Row, route: Route, outcome: Outcome) -> str:
-    """Queue the outcome's results for sending. Returns what the job's listing should say."""
-    remarks = [outcome.reason]
+def _record(store: Store, job: sqlite3.Row, route: Route, outcome: Outcome, received: float) -> Outcome:
+    """Queue the outcome's results for sending, and say of the job what is to be said of them."""
+    state, remarks = outcome.state, [outcome.reason]
     for fingerprint, record in outcome.results.items():
         if (maker := store.outbox.maker(fingerprint)) is None:
-            log.info("result_made", job=job["id"], **{key: one for key, one in record.items() if key != "series_uids"})
+            logged = {key: one for key, one in record.items() if key != "series_uids"}
+            store.timeline.add("result_made", job["id"], route=route.name, **logged)
         elif maker != job["id"]:
             remarks.append(f"Job {maker} made this result.")
-        store.outbox.add(job["id"], fingerprint, record, route.forward_to if job["kind"] == FORWARD else route.send_to)
-        remarks += store.outbox.notes(fingerprint)
-    return " ".join(filter(None, dict.fromkeys(remarks)))
+        destinations = route.forward_to if job["kind"] == FORWARD else route.send_to
+        store.outbox.add(job["id"], fingerprint, record, received, destinations)
+    for result in store.outbox.results_of(job["id"]):
+        if result["fingerprint"] in outcome.results:
+            remarks += result.get("notes", [])
+            state = State.HELD if store.outbox.is_held(result["fingerprint"]) else state
+    return replace(outcome, state=state, reason=" ".join(filter(None, dict.fromkeys(remarks))))
 
 
 def _forward(store: Store, series: Series) -> Outcome:

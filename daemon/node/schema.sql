@@ -33,6 +33,8 @@ CREATE TABLE jobs (
     due REAL NOT NULL,
     created REAL NOT NULL,
     updated REAL NOT NULL,
+    accession TEXT NOT NULL DEFAULT '',
+    scanner TEXT NOT NULL DEFAULT '',
     UNIQUE (series_id, route, kind)
 );
 CREATE INDEX jobs_by_state ON jobs (state, due);
@@ -41,7 +43,8 @@ CREATE TABLE results (
     fingerprint TEXT PRIMARY KEY,   -- Names its folder under outbox/.
     job_id INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     kept INTEGER NOT NULL,          -- Whether that folder still exists.
-    record TEXT NOT NULL            -- JSON: model, parameters, notes, timings and series UIDs.
+    received REAL NOT NULL,         -- When the last of its inputs arrived.
+    record TEXT NOT NULL            -- JSON: model, parameters, notes, quality, timings and series UIDs.
 );
 CREATE INDEX results_by_job ON results (job_id);
 
@@ -55,11 +58,23 @@ CREATE TABLE deliveries (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     fingerprint TEXT NOT NULL REFERENCES results ON DELETE CASCADE,
     destination TEXT NOT NULL,
-    state TEXT NOT NULL,        -- sending, committing or done.
+    state TEXT NOT NULL,        -- held, sending, committing or done.
     attempts INTEGER NOT NULL DEFAULT 0,
     due REAL NOT NULL DEFAULT 0,
     error TEXT NOT NULL DEFAULT '',
     transaction_uid TEXT,
+    finished REAL,
     UNIQUE (fingerprint, destination)
 );
-CREATE INDEX deliveries_open ON deliveries (destination, due) WHERE state != 'done';
+CREATE INDEX deliveries_open ON deliveries (destination, due) WHERE state IN ('sending', 'committing');
+
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    job_id INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    time REAL NOT NULL,
+    event TEXT NOT NULL,
+    fields TEXT NOT NULL,       -- JSON.
+    logged INTEGER NOT NULL
+);
+CREATE INDEX events_by_job ON events (job_id);
+CREATE INDEX events_to_log ON events (id) WHERE NOT logged;

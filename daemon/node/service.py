@@ -19,6 +19,7 @@ from photopeak.daemon.node.drop import Drop
 from photopeak.daemon.node.listener import Listener
 from photopeak.daemon.node.store import Store
 from photopeak.daemon.node.worker import Worker
+from photopeak.daemon.status.server import serving
 
 _FIXED_WHILE_RUNNING = ("bind", "port", "data_dir")
 _DRAIN_S = 60.0
@@ -97,6 +98,8 @@ class Node:
                 raise InputError(
                     f"{node.data_dir} cannot be written: {error.strerror}. Change node.data_dir."
                 ) from error
+            if self.settings.status.enabled:
+                resources.enter_context(serving(self))
             self._listener = Listener(self.store, lambda: self.settings, partial(self._wake, "router"))
             self._resources = resources.pop_all()
         self._listener.tls = tls
@@ -130,13 +133,21 @@ class Node:
 
     @property
     def is_healthy(self) -> bool:
-        return all(one.is_alive() for one in (self._listener.thread, *self._loops.values(), *self._senders.values()))
+        return bool(self._loops) and all(
+            one.is_alive() for one in (self._listener.thread, *self._loops.values(), *self._senders.values())
+        )
+
+    @property
+    def worker_is_ready(self) -> bool:
+        return self._worker.is_ready
 
     def reload(self, settings: Settings) -> None:
         """Take up new settings, or raise and keep the old."""
         for key in _FIXED_WHILE_RUNNING:
             if getattr(settings.node, key) != getattr(self.settings.node, key):
                 raise ConfigError(f"node.{key} cannot change while the node runs. Restart it.")
+        if settings.status != self.settings.status:
+            raise ConfigError("[status] cannot change while the node runs. Restart it.")
         self._listener.tls = validate(settings)
         self.settings = settings
         self._follow_settings()
@@ -153,6 +164,7 @@ class Node:
             self._loops[name].wake.set()
 
     def _route(self) -> None:
+        self.store.timeline.log_pending()
         if router.route_settled(self.store, self.settings):
             self._wake("compute", "forward")
 
@@ -167,7 +179,7 @@ class Node:
         return ran
 
     def _send(self, name: str) -> bool:
-        return sender.send_next(self.store.outbox, self.settings, name)
+        return sender.send_next(self.store, self.settings, name)
 
     def _scan(self) -> None:
         for drop in self._drops:

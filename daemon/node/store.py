@@ -8,6 +8,7 @@ from photopeak.daemon.node.database import Database
 from photopeak.daemon.node.jobs import Jobs
 from photopeak.daemon.node.outbox import Outbox
 from photopeak.daemon.node.spool import Spool
+from photopeak.daemon.node.timeline import Timeline
 
 
 class Store:
@@ -18,6 +19,7 @@ class Store:
         self.database = Database(data_dir, create=create)
         self.spool = Spool(data_dir, self.database)
         self.jobs = Jobs(self.database)
+        self.timeline = Timeline(self.database)
         self.outbox = Outbox(data_dir, self.database)
 
     def __enter__(self) -> Self:

@@ -9,7 +9,7 @@ import torch
 from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
-from photopeak.core.pet.correction import correction_field, solve_activity, working_grid
+from photopeak.core.pet.correction import correction_field, resimulation_error_percent, solve_activity, working_grid
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Volume
 from photopeak.models import weights
@@ -37,6 +37,13 @@ class Corrected:
     density: Volume
     scanner: Scanner
     model: weights.Model
+    resimulation_error_percent: float
+
+    @property
+    def mass_kg(self) -> float:
+        """Of the body in view. What is thinner than lung, as most of the couch is at this resolution, is left out."""
+        density = self.density.values
+        return float(density[density > 0.2].sum(dtype=np.float64) * self.density.grid.voxel_ml / 1000)
 
 
 def load_model(path: Path | None = None) -> weights.Model:
@@ -58,17 +65,23 @@ def estimate(model: weights.Model, image: Floats, progress: Progress = no_progre
     return Estimate(
         density,
         chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
-        scatter_fraction=float(np.clip(said["scatter_fraction"] / 5, 0.03, 0.5)),
+        scatter_fraction=said["scatter_fraction"] / 5,
         tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if said["tof_sharpness"] > 0.4 else None,
     )
 
 
 def correct_attenuation(
-    image: Volume, *, quarter_turns: int = 0, weights_path: Path | None = None, progress: Progress = no_progress
+    image: Volume,
+    *,
+    quarter_turns: int = 0,
+    scatter_range: tuple[float, float] = (0.03, 0.5),
+    weights_path: Path | None = None,
+    progress: Progress = no_progress,
 ) -> Corrected:
     """Correct an uncorrected PET image for attenuation and scatter.
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
+    The network's estimate of the scatter fraction is kept within `scatter_range`.
     """
     model, upright = load_model(weights_path), image.upright()
     _check(upright)
@@ -85,19 +98,20 @@ def correct_attenuation(
             "bright. Send the series that the console reconstructed without attenuation correction."
         )
     _check_body(density, field_mm)
-    scanner = scanner_for(found, field_mm)
+    scanner = _scanner(found, field_mm, float(np.clip(found.scatter_fraction, *scatter_range)))
     activity = solve_activity(coarse, density, scanner, part(progress, 0.4, 1))
     field = Volume(correction_field(coarse, activity), grid.affine)
     corrected = image.while_upright(lambda one: np.maximum(one.values, 0) * field.resampled(one.grid).values)
-    return Corrected(corrected, Volume(density, grid.affine), scanner, model)
+    error = resimulation_error_percent(coarse, activity, density, scanner)
+    return Corrected(corrected, Volume(density, grid.affine), scanner, model, error)
 
 
-def scanner_for(found: Estimate, field_mm: float) -> Scanner:
+def _scanner(found: Estimate, field_mm: float, scatter_fraction: float) -> Scanner:
     """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
-    axial_mm = float(np.interp(found.scatter_fraction, (0.2, 0.3), (18, 50)))
+    axial_mm = float(np.interp(scatter_fraction, (0.2, 0.3), (18, 50)))
     views = 48 if found.tof_ps else 96
     size = found.density.shape[1]
-    return Scanner(size, field_mm, found.tof_ps, found.scatter_fraction, scatter_axial_mm=axial_mm, views=views)
+    return Scanner(size, field_mm, found.tof_ps, scatter_fraction, scatter_axial_mm=axial_mm, views=views)
 
 
 def _check(image: Volume) -> None:
