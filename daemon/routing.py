@@ -1,6 +1,7 @@
 """Which routes a series takes."""
 
 import difflib
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pydicom.datadict import keyword_dict
 
 from photopeak.config import loading
 from photopeak.config.rules import SENDER
-from photopeak.config.settings import Route, Settings
+from photopeak.config.settings import NodeSettings, Route, Settings
 from photopeak.core.dicom import tags
 from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
@@ -67,7 +68,9 @@ def route(series: Series, settings: Settings) -> Routing:
 
 def load_settings(path: Path | None) -> Settings:
     """The config, with its rules' keys checked against the DICOM dictionary."""
-    settings = Settings() if path is None else loading.load(path)
+    if path is None:  # With no config there is no data folder either, and so no calibration.
+        return Settings(node=NodeSettings(data_dir=Path(os.devnull)))
+    settings = loading.load(path)
     for number, one in enumerate(settings.routes, start=1):
         for name in (name for key in one.match.keys() if key != SENDER for name in key.split(".")):  # noqa: SIM118
             if _tag(name) is None:

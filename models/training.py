@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import nn
 
 from photopeak.core.errors import InputError
 from photopeak.core.simulation.sets import TrainingSet, read_case
@@ -15,6 +16,7 @@ from photopeak.models import weights
 from photopeak.models.optimiser import Optimiser
 from photopeak.models.task import Batch, Task
 
+RATE = 3e-3
 _ROUNDS_PER_CHECKPOINT = 25
 
 
@@ -34,6 +36,18 @@ def _batches(task: Task, rng: Generator, paths: Sequence[Path], device: torch.de
         yield {name: values[chosen].to(device) for name, values in pool.items()}
 
 
+def _validation_loss(task: Task, network: nn.Module, paths: Sequence[Path], device: torch.device) -> float:
+    batches = _batches(task, np.random.default_rng(0), paths[:64], device)
+    with torch.no_grad():
+        return float(np.mean([task.loss(network.eval(), batch).item() for batch in batches]))
+
+
+def validate(task: Task, data: Path, path: Path) -> float:
+    """The loss of the weights at `path` on a set's validation cases."""
+    weights.restore(network := task.network(), task.name, path)
+    return _validation_loss(task, network, TrainingSet(data).paths("validation"), torch.device("cpu"))
+
+
 def _schedule(fraction: float) -> float:
     """A short warm-up, a plateau, then a straight fall."""
     return min(fraction / 0.01, 1, (1 - fraction) / 0.7 + 0.01)
@@ -46,7 +60,7 @@ def train(
     *,
     rounds: int,
     seed: int = 0,
-    rate: float = 3e-3,
+    rate: float = RATE,
     start_from: Path | None = None,
     report: Callable[[Report], None] = lambda report: None,
 ) -> None:
@@ -74,7 +88,6 @@ def train(
         for name, value in (network.state_dict() | optimiser.state).items():
             value.copy_(tensors[name])
     out.parent.mkdir(parents=True, exist_ok=True)
-    exam = list(_batches(task, np.random.default_rng(0), validation[:64], device))
     began = time.process_time() - seconds
 
     for number in range(done + 1, rounds + 1):
@@ -86,10 +99,9 @@ def train(
             losses.append(loss.item())
         score = None
         if number % _ROUNDS_PER_CHECKPOINT == 0 or number == rounds:
-            with torch.no_grad():
-                score = float(np.mean([task.loss(network.eval(), batch).item() for batch in exam]))
+            score = _validation_loss(task, network, validation, device)
             place = {"done": number, "step": step, "cpu_seconds": round(time.process_time() - began)}
             weights.write(out, network.state_dict(), run | place | {"validation_loss": score})
             weights.write(checkpoint, network.state_dict() | optimiser.state, {"run": run} | place)
         report(Report(number, float(np.mean(losses)), score))
-    checkpoint.unlink()
+    checkpoint.unlink(missing_ok=True)

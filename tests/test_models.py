@@ -1,3 +1,5 @@
+import dataclasses
+import hashlib
 import json
 import re
 import subprocess
@@ -7,14 +9,17 @@ import numpy as np
 import pytest
 import torch
 
+from photopeak.core.dicom import simulated
 from photopeak.core.errors import InputError
+from photopeak.core.simulation import examples
 from photopeak.models import synthesize_views, training, weights
 from photopeak.models.density import inference as density
 from photopeak.models.views import inference as views
 from photopeak.models.views.task import VIEWS
 from tests.support import camera
 from tests.support.data import shared
-from tests.support.running import cli
+from tests.support.peers import toml
+from tests.support.running import cli, results
 
 TRUTH = camera.windows(scale=1.0)[camera.PEAK]
 COUNTS = np.random.default_rng(0).poisson(TRUTH).astype(np.float32)
@@ -125,7 +130,7 @@ def test_trained_weights_load(sets, tmp_path):
 
 def test_a_stopped_run_resumes_to_the_same_weights(sets, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "_ROUNDS_PER_CHECKPOINT", 1)
-    small = VIEWS.__class__(**vars(VIEWS) | {"cases_per_round": 2})
+    small = dataclasses.replace(VIEWS, cases_per_round=2)
 
     def interrupt(report):
         raise KeyboardInterrupt
@@ -138,3 +143,33 @@ def test_a_stopped_run_resumes_to_the_same_weights(sets, tmp_path, monkeypatch):
     whole, resumed = (weights.read(tmp_path / name)[0] for name in ("whole", "resumed"))
     torch.testing.assert_close(resumed, whole)
     assert not torch.allclose(early, resumed["unet.head.weight"])
+
+
+@pytest.mark.parametrize("kind", ["spect", "pet"])
+def test_a_site_fine_tunes_on_its_own_scans(tmp_path, fdg, kind):
+    """This site's scanners differ from any in training: a dead strip in the camera, and a slab for a couch."""
+    density = fdg[1].density.copy()
+    density[:, 70:76, 15:80] = 0.8
+    for study in (1, 2):
+        if kind == "spect":
+            views = np.random.default_rng(study).poisson(20 * TRUTH * (np.arange(64) // 4 != 8))
+            scans = [camera.encode({camera.PEAK: views}, study=study)]
+        else:
+            ct = examples.placed(1000 * density - 1000, fdg[1].voxel_mm)
+            scans = simulated.pet_slices(study, "NAC", fdg[0], camera.STARTED)
+            scans += simulated.ct_slices(study, "CT", ct, camera.STARTED)
+        for one in scans:
+            one.PatientID = str(study)
+        camera.save(tmp_path / "scans" / str(study), *scans)
+    cli("train", kind, "--data", tmp_path / "scans/1", "--out", tmp_path / "w").refused("1 patient(s)")
+    ran = cli("train", kind, "--data", tmp_path / "scans", "--out", tmp_path / "w", "--rounds", 2)
+    before, after = map(float, re.search(r"from (\S+) to (\S+)\.", ran.out).groups())
+    assert after < before
+
+    route = {"name": "site", "match": {"Modality": scans[0].Modality}, "engine": kind, kind: {"weights": "w"}}
+    (tmp_path / "c.toml").write_text(toml({"routes": [route]}))
+    assert cli("process", tmp_path / "scans/1", "--out", tmp_path / "out", "--config", tmp_path / "c.toml").code == 0
+    assert (
+        hashlib.sha256((tmp_path / "w").read_bytes()).hexdigest()
+        in results(tmp_path / "out")[kind][0].DerivationDescription
+    )

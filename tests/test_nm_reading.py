@@ -67,6 +67,21 @@ def test_half_a_turn(tmp_path, first_view, synthesis):
     assert camera.read_volume(made)[0].sum() == pytest.approx(10 * camera.total_activity(), rel=0.04)
 
 
+def test_heads_that_each_make_a_whole_turn_are_summed():
+    one, two = (nm.read_projections(encode(camera.windows(), how)) for how in (Encoding(), Encoding(heads=2, arc=720)))
+    np.testing.assert_array_equal(two.counts[Window((camera.PEAK,))], 2 * one.counts[Window((camera.PEAK,))])
+    assert (two.seconds_per_view, two.duration_s) == (40, 20 * 48)
+
+
+def test_an_uncorrected_centre_of_rotation_is_applied():
+    centred = nm.read_projections(encode(camera.windows())).counts[Window((camera.PEAK,))]
+    dataset = encode({window: np.roll(views, 1, axis=2) for window, views in camera.windows().items()})
+    dataset.DetectorInformationSequence[0].CenterOfRotationOffset = camera.PIXEL_MM
+    np.testing.assert_allclose(nm.read_projections(dataset).counts[Window((camera.PEAK,))], centred, atol=1)
+    dataset.CorrectedImage = "COR"
+    np.testing.assert_array_equal(nm.read_projections(dataset).counts[Window((camera.PEAK,))], np.roll(centred, 1, 2))
+
+
 def test_rescale_tags_are_applied():
     dataset = encode(camera.windows())
     stored = nm.read_projections(dataset).counts[Window((camera.PEAK,))]
@@ -190,6 +205,7 @@ def _repeat_a_view(dataset):
         (_detector(CollimatorGridName="SMARTZOOM"), "converging"),
         (_detector(ImageOrientationPatient=[0, 1, 0, 0, 0, -1]), "contradicts its StartAngle"),
         (_top(ManufacturerModelName="StarGuide"), "ring"),
+        (_detector(GantryDetectorTilt=10), "tilted"),
         (_top(NumberOfDetectors=12), "ring"),
         (_top(NumberOfDetectors=2), "Views are missing"),
         (_lose_a_frame, "Views are missing"),

@@ -179,6 +179,14 @@ def test_a_drop_folder(tmp_path, pacs):
         until(lambda: any("cut short" in event["reason"] for event in node.events("file_left")))
         (drop / "slow").write_bytes(whole[1].read_bytes())
         until(lambda: len({one.SOPInstanceUID for one in pacs.stored}) == 3)
+        content = camera.save(tmp_path / "outside", slices[5])[0].read_bytes()
+        with (drop / "full-size first").open("wb", buffering=0) as copy:
+            copy.write(content[:3000].ljust(len(content), b"\0"))
+            time.sleep(1)
+            copy.seek(0)
+            copy.write(content)
+        until(lambda: len({one.SOPInstanceUID for one in pacs.stored}) == 4)
+        assert all(one.PixelData == slices[5].PixelData for one in pacs.stored)
     assert sorted(path.name for path in drop.rglob("*") if path.is_file()) == ["Marked Name.txt", "link"]
     assert "Marked" not in node.log.read_text()
 

@@ -156,6 +156,19 @@ def test_retention_empties_everything_but_what_is_undelivered(tmp_path, pacs):
     assert not list((node.data / "spool").iterdir())
 
 
+def test_a_study_sent_again_after_it_expired_goes_out_only_on_retry(tmp_path, pacs):
+    with Node(tmp_path, pacs.destination, node={"keep_days": 0}) as node:
+        node.send(camera.ct()[0])
+        until(lambda: node.events("series_expired"))
+        node.tables["node"]["keep_days"] = 7
+        node.reload()
+        node.send(camera.ct()[0])
+        assert len(node.settle()) == 2
+        assert len(pacs.stored) == 1
+        assert cli("retry", 2, "--config", node.config).code == 0
+        until(lambda: len(pacs.stored) == 2)
+
+
 def test_a_store_from_a_later_release_is_left_alone(tmp_path, pacs):
     with Node(tmp_path, pacs.destination) as node:
         cli("retry", 7, "--config", node.config).refused("no job 7")

@@ -1,5 +1,6 @@
 """The SPECT engine, on counts from a projector that is not its own."""
 
+import subprocess
 from datetime import timedelta
 
 import nibabel
@@ -9,7 +10,7 @@ import pytest
 from photopeak.daemon import api
 from tests.support import camera, validation
 from tests.support.camera import Encoding, ct, encode, hottest_mm, read_volume, windows
-from tests.support.data import shared
+from tests.support.data import program, shared
 from tests.support.running import cli, inspect, process, record, results, spect_config
 
 TRUE_TOTAL = 10 * camera.total_activity()
@@ -241,6 +242,28 @@ def test_every_output_holds_the_same_volume_and_is_valid(tmp_path):
     for folder in (tmp_path / "out").iterdir():
         assert not validation.errors(folder / "00001.dcm")
     cli("process", tmp_path / "out", "--out", tmp_path / "again").refused("own output")
+
+
+@pytest.mark.parametrize("option", ["+ti", "+tb", "+td"])
+@pytest.mark.parametrize(
+    ("charset", "name"),
+    [(["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎"), ("ISO_IR 144", "Иванов^Иван"), ("GB18030", "王^小东")],
+)
+def test_names_and_odd_uids_survive_any_encoding(tmp_path, option, charset, name):
+    source = encode(windows(), Encoding(every=4))
+    source.update({"SpecificCharacterSet": charset, "PatientName": name, "SOPInstanceUID": "1.02.003"})
+    source.update({"InstitutionName": name[-2:], "RequestAttributesSequence": [camera.make(ReasonForStudy=name[-2:])]})
+    (path,) = camera.save(tmp_path / "in", source)
+    subprocess.run([program("dcmconv"), option, path, path], check=True)
+    (made,) = process(tmp_path, iterations=2)["spect"]
+    assert made.PatientName == name
+    assert (
+        made.RequestAttributesSequence[0].ReasonForStudy
+        == made.ContributingEquipmentSequence[0].InstitutionName
+        == name[-2:]
+    )
+    assert made.SourceImageSequence[0].ReferencedSOPInstanceUID == "1.02.003"
+    np.testing.assert_allclose(hottest_mm(made), camera.HOT_MM, atol=6)
 
 
 def test_the_python_call(tmp_path):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydicom import Dataset, uid
 
-from photopeak.core.arrays import Floats, Indices
-from photopeak.core.dicom import files, tags
+from photopeak.core.arrays import Floats, Indices, centred, mix, resampling_matrix
+from photopeak.core.dicom import files, nm_vendors, tags
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.spect.projections import Projections, Window, check_size, in_rising_order
 from photopeak.core.spect.projector import Orbit, assumed_radius_mm
@@ -56,6 +56,8 @@ def check_kind(header: Dataset) -> None:
         raise InputError(f"The camera is a ring of over {_MOST_HEADS} heads. Reconstruct this scan at its console.")
     for detector in detectors:
         kind, name = tags.text(detector, "CollimatorType").upper(), tags.text(detector, "CollimatorGridName").upper()
+        if abs(tags.number(detector, "GantryDetectorTilt") or 0) > 2:
+            raise InputError("A detector was tilted, which is not modelled. Reconstruct this scan at its console.")
         if kind in _COLLIMATORS or "SMARTZOOM" in name.replace(" ", ""):
             raise InputError(
                 f"The collimator is {_COLLIMATORS.get(kind, 'converging')}, and only parallel holes are modelled. "
@@ -75,6 +77,8 @@ def read_projections(dataset: Dataset, *, axis_below_table: bool = False, merged
             raise InputError(f"Pixels are {row_mm:g} by {pixel_mm:g} mm and must be square. Acquire with equal zooms.")
 
         heads = [_read_head(dataset, number, values[own], pixel_mm) for number, own in frames.items()]
+        passes = len(heads) if _all_at_the_same_angles(heads) else 1
+        heads = [_summed(heads)] if passes > 1 else heads
         order, angles_rad = in_rising_order(np.concatenate([head.angles_deg for head in heads]))
         counts = np.concatenate([head.counts for head in heads], axis=1)[:, order]
         if any(head.radii_mm is None for head in heads):
@@ -83,23 +87,40 @@ def read_projections(dataset: Dataset, *, axis_below_table: bool = False, merged
         else:
             radii_mm = np.concatenate([head.radii_mm for head in heads if head.radii_mm is not None])[order]
 
-        axis_mm = _axis_mm(dataset, (values.shape[2] - 1) / 2 * pixel_mm, axis_below_table)
+        axis_mm = nm_vendors.axis_mm(dataset, (values.shape[2] - 1) / 2 * pixel_mm, axis_below_table)
         top_z_mm = heads[0].top_z_mm
         rotation = tags.first_item(dataset, "RotationInformationSequence")
         seconds = (
             tags.number(rotation, "ActualFrameDuration") or tags.number(dataset, "ActualFrameDuration") or 0
         ) / 1e3
-        at_once = len(heads) if len(heads) > 1 else merged_heads
+        at_once = len(heads) if len(frames) > 1 else merged_heads
         return Projections(
             dict(zip(windows, counts, strict=True)),
             Orbit(angles_rad, radii_mm),
             pixel_mm,
             None if top_z_mm is None else np.array([*axis_mm, top_z_mm]),
-            seconds_per_view=seconds if seconds > 0 else None,
+            seconds_per_view=seconds * passes if seconds > 0 else None,
             duration_s=max(seconds, 0) * len(order) / at_once,
             started=tags.moment(dataset, "Acquisition") or tags.moment(dataset, "Series"),
             notes=tuple(notes),
         )
+
+
+def _by_angle(head: _Head) -> Indices:
+    return np.argsort((head.angles_deg + 0.3) % 360)
+
+
+def _all_at_the_same_angles(heads: list[_Head]) -> bool:
+    """As when each head makes a whole turn."""
+    angles = np.array([(head.angles_deg[_by_angle(head)] + 0.3) % 360 for head in heads])
+    return bool(np.ptp(angles, axis=0).max() < 0.5)
+
+
+def _summed(heads: list[_Head]) -> _Head:
+    counts = np.sum([head.counts[:, _by_angle(head)] for head in heads], axis=0)
+    radii = [head.radii_mm[_by_angle(head)] for head in heads if head.radii_mm is not None]
+    first = heads[0]
+    return _Head(counts, first.angles_deg[_by_angle(first)], np.mean(radii, axis=0) if radii else None, first.top_z_mm)
 
 
 def _index_frames(dataset: Dataset) -> tuple[list[Window], dict[int, Indices]]:
@@ -171,6 +192,7 @@ def _read_head(dataset: Dataset, number: int, counts: Floats, pixel_mm: float) -
 
     position = tags.numbers(detector, "ImagePositionPatient")
     top_z_mm = float(position[2]) if len(position) == 3 else None
+    mirrored = False
     if along_z:
         agreement = orientation[:2] @ (-np.cos(np.radians(start_deg)), np.sin(np.radians(start_deg)))
         if abs(agreement) < 0.98:
@@ -178,76 +200,17 @@ def _read_head(dataset: Dataset, number: int, counts: Floats, pixel_mm: float) -
                 "A detector's ImageOrientationPatient contradicts its StartAngle, so the patient's orientation is "
                 "unknown. Export the original projections."
             )
-        counts = counts[..., :: 1 if orientation[5] < 0 else -1, :: 1 if agreement > 0 else -1]
+        mirrored = agreement < 0
+        counts = counts[..., :: 1 if orientation[5] < 0 else -1, :: -1 if mirrored else 1]
         if orientation[5] > 0 and top_z_mm is not None:
             top_z_mm += (counts.shape[2] - 1) * pixel_mm
 
     views = counts.shape[1]
-    angles_deg = start_deg + direction * abs(tags.required(rotation, "AngularStep")[0]) * np.arange(views)
-    return _Head(counts, angles_deg, _radii_mm(dataset, detector, number, views), top_z_mm)
-
-
-def _radii_mm(dataset: Dataset, detector: Dataset, number: int, views: int) -> Floats | None:
-    rotation = tags.first_item(dataset, "RotationInformationSequence")
-    candidates = (
-        tags.numbers(detector, "RadialPosition"),
-        tags.numbers(rotation, "RadialPosition"),
-        tags.private_numbers(detector, 0x0009, "MEDISO", 0x26, views),
-        tags.private_numbers(dataset, 0x0009, "MEDISO", 0x26, views) if _is_from(dataset, "MEDISO") else np.empty(0),
-    )
-    for radii in candidates:
-        if len(radii) > views and len(radii) % views == 0:  # Every head's, one after another.
-            radii = radii[(number - 1) * views :][:views]
-        if len(radii) in (1, views) and radii.min() >= 50 and radii.max() < 700:
-            return radii + _ge_offsets_mm(dataset, views) if len(radii) == 1 else radii
-    return None
-
-
-def _is_from(dataset: Dataset, vendor: str) -> bool:
-    return vendor in tags.text(dataset, "Manufacturer").upper()
-
-
-def _ge_offsets_mm(dataset: Dataset, views: int) -> Floats:
-    """How far GE's contoured orbit lay from its stated radius, at each view."""
-    holder = tags.private(dataset, 0x0055, "GEMS", 0x22)
-    for item in tags.private_items(holder)[:1]:
-        offsets = tags.private_numbers(item, 0x0013, "GEMS", 0x1E)[2::3]
-        if len(offsets) >= views and np.abs(offsets).max() < 250:
-            return offsets[:views]
-    return np.zeros(views)
-
-
-def _axis_mm(dataset: Dataset, half_width_mm: float, axis_below_table: bool) -> Floats:
-    """The axis of rotation's x and y. Vendors put one of three different points in ImagePositionPatient."""
-    detector = tags.first_item(dataset, "DetectorInformationSequence")
-    position, orientation = (tags.numbers(detector, f"Image{what}Patient")[:2] for what in ("Position", "Orientation"))
-    if len(position) < 2 or not position.any():
-        table_mm = tags.number(tags.first_item(dataset, "RotationInformationSequence"), "TableHeight")
-        return np.array([0, -(table_mm or tags.number(dataset, "TableHeight") or 0) if axis_below_table else 0])
-    grid_corner = position + half_width_mm
-    first_pixel = position + half_width_mm * orientation if len(orientation) == 2 else grid_corner
-    return min(grid_corner, first_pixel, key=lambda axis: float(np.abs(axis).sum()))
-
-
-def to_ct_frame(dataset: Dataset) -> Floats | None:
-    """The rigid transform from the SPECT's coordinates to its CT's, where Siemens gives one."""
-    values = tags.private_numbers(dataset, 0x0043, "SIEMENS", 0x02, 16)
-    if len(values) != 16 or not _is_from(dataset, "SIEMENS"):
-        return None
-    matrix = np.reshape(values, (4, 4))
-    if not np.allclose(matrix[3], (0, 0, 0, 1)) or not np.allclose(
-        matrix[:3, :3] @ matrix[:3, :3].T, np.eye(3), atol=0.01
-    ):
-        raise InputError("The SPECT-to-CT transform in (0043,1002) is not rigid. Export the projections again.")
-    return matrix
-
-
-def stated_holes_mm(dataset: Dataset) -> tuple[float, float] | None:
-    """The hole's width and length, where Siemens gives them."""
-    if not _is_from(dataset, "SIEMENS"):
-        return None
-    for holder in (dataset, tags.first_item(dataset, "DetectorInformationSequence")):
-        corners, length = (tags.private_numbers(holder, 0x0061, "SIEMENS", offset, 1) for offset in (0x56, 0x55))
-        if len(corners) and len(length) and 0.5 < corners[0] < 8 and 15 < length[0] < 100:
-            return float(corners[0]) * 3**0.5 / 2, float(length[0])
-    return None
+    step_deg, by_arc = abs(tags.required(rotation, "AngularStep")[0]), (tags.number(rotation, "ScanArc") or 0) / views
+    step_deg = by_arc if abs(by_arc - step_deg) < 0.06 else step_deg  # The step may have been rounded.
+    angles_deg = start_deg + direction * step_deg * np.arange(views)
+    offset_mm = tags.number(detector, "CenterOfRotationOffset") or 0
+    if offset_mm and "COR" not in tags.words(dataset, "CorrectedImage"):
+        columns = centred(counts.shape[3], pixel_mm)
+        counts = mix(counts, resampling_matrix(columns, columns + offset_mm * (-1 if mirrored else 1)), 3)
+    return _Head(counts, angles_deg, nm_vendors.radii_mm(dataset, detector, number, views), top_z_mm)

@@ -21,8 +21,16 @@ OPAQUE_TO_CLEAR = 65535
 _ONE, _HALF, _ZERO = np.float32(1), np.float32(0.5), np.float32(0)
 _PER_UNIT = np.float32(1 / OPAQUE_TO_CLEAR)
 
-_compiled = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 _inlined = njit(inline="always", fastmath=True, error_model="numpy")
+
+
+def _compiled(function: Any) -> Any:
+    """numba caches in NUMBA_CACHE_DIR, beside this file or under the home folder, and raises if it can write none."""
+    options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:
+        return njit(**options)(function)
 
 
 @_inlined

@@ -12,9 +12,10 @@ scanner ran. Reconstructing Pu as if it were y would be simpler, but Pu lacks wh
 import numpy as np
 
 from photopeak.core.arrays import Floats, Progress, blur, no_progress
+from photopeak.core.operators.field import Field
 from photopeak.core.operators.osem import interleave
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
-from photopeak.core.volume import Grid
+from photopeak.core.volume import Grid, Volume
 
 _ITERATIONS, _SUBSETS = 3, 12
 _FIELD_SIGMA = 0.6
@@ -22,8 +23,7 @@ _FIELD_SIGMA = 0.6
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
 
 
-def working_grid(grid: Grid) -> tuple[Grid, float]:
-    """The scanner model's grid around an upright image, and the diameter in mm that the image covers."""
+def _working_grid(grid: Grid) -> tuple[Grid, float]:
     extent_mm = grid.voxel_mm * grid.shape
     size = int(np.clip(2 * np.ceil(extent_mm[1:].max() / VOXEL_MM / 2 - 0.01), _SMALLEST_SIZE, _LARGEST_SIZE))
     shape = np.array([max(1, round(extent_mm[0] / VOXEL_MM)), size, size])
@@ -31,6 +31,13 @@ def working_grid(grid: Grid) -> tuple[Grid, float]:
     affine[:3, :3] *= VOXEL_MM / grid.voxel_mm
     affine[:3, 3] = grid.position_mm(*(np.array(grid.shape) - 1) / 2) - affine[:3, :3] @ ((shape - 1) / 2)
     return Grid(tuple(shape.tolist()), affine), float(min(extent_mm[1:].max(), size * VOXEL_MM))
+
+
+def on_working_grid(upright: Volume) -> tuple[Volume, float]:
+    """The image on the scanner model's grid, scaled to a mean of 1, and the diameter in mm that it covers."""
+    grid, field_mm = _working_grid(upright.grid)
+    values = np.maximum(upright.resampled(grid).values, 0) * Field.disc(grid.shape[1], field_mm / VOXEL_MM).mask
+    return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 
 def solve_activity(uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress) -> Floats:

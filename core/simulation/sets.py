@@ -1,7 +1,7 @@
 """Training sets: folders of simulated cases, one file each."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,19 +61,15 @@ def simulate(
     if not set(held_out) < set(names):
         raise InputError(f"Hold out some, but not all, of the bodies in {anatomy}: {', '.join(names)}.")
     recipe = {"kind": kind, "seed": seed, "bodies": names, "held_out": held_out}
-    if (folder / "set.json").exists() and TrainingSet(folder).recipe != recipe:
+    made = TrainingSet(folder)
+    if (folder / "set.json").exists() and made.recipe != recipe:
         raise InputError(f"{folder} holds a set made with other settings: choose another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "set.json").write_text(json.dumps(recipe))
-
+    made.describe(recipe)
     for index in range(cases):
         validation = index % _VALIDATION_EVERY == 0
-        path = folder / f"{'validation' if validation else 'training'}-{index:06}.safetensors"
-        if not path.exists():
+        if not made.path(index, validation=validation).exists():
             mine = [body for body in bodies if (body.name in held_out) == validation]
-            case = _MAKERS[kind](np.random.default_rng([seed, index]), mine)
-            save_file({name: np.require(value, requirements="C") for name, value in case.items()}, folder / "partial")
-            (folder / "partial").replace(path)
+            made.write(index, _MAKERS[kind](np.random.default_rng([seed, index]), mine), validation=validation)
         progress((index + 1) / cases)
 
 
@@ -86,6 +82,17 @@ class TrainingSet:
         if not (self.folder / "set.json").is_file():
             raise InputError(f"{self.folder} is not a training set: make one with `photopeak simulate`.")
         return json.loads((self.folder / "set.json").read_bytes())
+
+    def describe(self, recipe: Mapping[str, object]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "set.json").write_text(json.dumps(recipe))
+
+    def path(self, index: int, *, validation: bool) -> Path:
+        return self.folder / f"{'validation' if validation else 'training'}-{index:06}.safetensors"
+
+    def write(self, index: int, case: Case, *, validation: bool) -> None:
+        save_file({name: np.require(value, requirements="C") for name, value in case.items()}, self.folder / "partial")
+        (self.folder / "partial").replace(self.path(index, validation=validation))
 
     def paths(self, split: str) -> list[Path]:
         return sorted(self.folder.glob(f"{split}-*.safetensors"))

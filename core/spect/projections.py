@@ -69,7 +69,8 @@ class Projections:
     def arc_deg(self) -> float:
         """The number of views times their step."""
         angles = self.orbit.angles_rad
-        return round(float(np.degrees(angles[-1] - angles[0])) * len(angles) / (len(angles) - 1), 3)
+        step_deg = float(np.degrees(angles[-1] - angles[0])) / (len(angles) - 1)
+        return 360.0 if abs(step_deg * len(angles) - 360) < step_deg / 4 else round(step_deg * len(angles), 3)
 
     @property
     def grid(self) -> Grid:

@@ -39,7 +39,7 @@ class Orbit:
 
 def assumed_radius_mm(frame_mm: float) -> float:
     """A usual radius for a file that states none. Zoomed frames are of heads, which the camera passes closely."""
-    return 250.0 if frame_mm > 440 else 150.0
+    return 250.0 if frame_mm > 340 else 150.0
 
 
 class SpectProjector:

@@ -8,8 +8,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from photopeak.daemon.logs import hush_libraries
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 calibrate = typer.Typer(no_args_is_help=True, help="Measure a scanner's sensitivity, so that results are in Bq/mL.")
 app.add_typer(calibrate, name="calibrate")
@@ -49,6 +47,8 @@ def _start(
     version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """A DICOM node for nuclear medicine: SPECT from shortened scans, and PET attenuation correction without CT."""
+    from photopeak.daemon.logs import hush_libraries
+
     hush_libraries()
 
 
@@ -196,9 +196,11 @@ def simulate(
 @app.command()
 def train(
     kind: Kind,
-    data: Annotated[Path, Option(help="A set from `simulate`.", metavar="DIR")],
+    data: Annotated[
+        Path, Option(help="A set from `simulate`, or a folder of your own scans to fine-tune on.", metavar="DIR")
+    ],
     out: Annotated[Path, Option(help="The weights file. The same command resumes a stopped run.", metavar="FILE")],
-    rounds: Annotated[int, Option(min=1, help="A round is 16 batches.")] = 1500,
+    rounds: Annotated[int | None, Option(min=1, help="Of 16 batches each: 1500, or 100 to fine-tune.")] = None,
     start_from: Annotated[Path | None, Option(help="Weights to go on from.", metavar="FILE")] = None,
     seed: Seed = 0,
 ) -> None:

@@ -35,7 +35,10 @@ def serve(config: Path) -> None:
     signals: SimpleQueue[int] = SimpleQueue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, frame: signals.put(number))
-    with Node(routing.load_settings(config)) as node:
+    settings = routing.load_settings(config)
+    if not os.access(__file__, os.W_OK):  # A read-only install: the worker keeps its compiled kernels with the data.
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(settings.node.data_dir / "cache"))
+    with Node(settings) as node:
         systemd.notify("READY=1")
         while node.is_healthy:
             systemd.notify("WATCHDOG=1")

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from photopeak.core.arrays import Floats
-from photopeak.core.dicom import nm, tags
+from photopeak.core.dicom import nm_vendors, tags
 from photopeak.core.dicom.ct import is_volume, read_ct
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError
@@ -64,7 +64,7 @@ def choose(bed: Bed, peak: Window, offered: Sequence[Candidate]) -> Attenuation 
         return "The study has no CT."
     if projections.top_of_axis_mm is None:
         return "The CT was not used: the projections give no position to align it by."
-    transform = nm.to_ct_frame(header)
+    transform = nm_vendors.to_ct_frame(header)
     to_ct = np.eye(4) if transform is None else transform
     grid, wanted = Grid(projections.grid.shape, to_ct @ projections.grid.affine), projections.sensitive_rows
 

@@ -6,7 +6,7 @@ from pydicom import Dataset
 
 from photopeak.config.equipment import Equipment
 from photopeak.config.settings import SpectOptions
-from photopeak.core.dicom import nm, tags
+from photopeak.core.dicom import nm_vendors, tags
 from photopeak.core.errors import InputError
 from photopeak.core.spect.calibration import Setup
 from photopeak.core.spect.collimator import Collimator
@@ -67,7 +67,7 @@ def _collimator(
 ) -> tuple[Collimator, str, list[str]]:
     cameras = equipment.cameras_like(tags.text(header, "Manufacturer"), tags.text(header, "ManufacturerModelName"))
     intrinsic_mm = next(iter(cameras.values())).intrinsic_fwhm_mm
-    if not options.collimator and (stated := nm.stated_holes_mm(header)):
+    if not options.collimator and (stated := nm_vendors.stated_holes_mm(header)):
         return Collimator(*stated, intrinsic_mm), f"{stated[0]:.2f} x {stated[1]:.2f} mm", []
 
     searched = cameras | equipment.cameras if options.collimator else cameras

@@ -44,7 +44,7 @@ def bed_figures(plan: Plan, index: int, reconstruction: Reconstruction, rows: ra
     fitted = quality.scaled_to(reconstruction.fitted(np.arange(len(counts)) * synthesis.factor), counts)
     found = {
         "counts_per_view": float(counts.sum(dtype=np.float64) / len(counts)),
-        "weakest_view": quality.weakest_view_percent(counts, closed=projections.arc_deg > 359.5),
+        "weakest_view": quality.weakest_view_percent(counts, closed=projections.arc_deg == 360),
         "motion": quality.motion_mm(counts, fitted, projections.pixel_mm, sideways=bool(plan.attenuations)),
     }
     if plan.attenuations:  # With no CT the model is known to be wrong, so its misfit says nothing.

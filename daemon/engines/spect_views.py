@@ -54,7 +54,7 @@ def complete(
 
     count, factor = projections.shape[0], synthesis.factor
     before, phase = np.repeat(np.arange(count), factor), np.tile(np.arange(factor, dtype=np.float32) / factor, count)
-    after = (before + 1) % count if projections.arc_deg > 359.5 else np.minimum(before + 1, count - 1)
+    after = (before + 1) % count if projections.arc_deg == 360 else np.minimum(before + 1, count - 1)
 
     def between(values: Floats) -> Floats:
         return values[before] + (values[after] - values[before]) * phase.reshape(-1, *[1] * (values.ndim - 1))

@@ -1,11 +1,14 @@
 """A drop folder: files that appear in it are moved into the spool."""
 
+import fcntl
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
+from typing import BinaryIO
 
 from pydicom import uid
 from watchdog.events import FileSystemEvent, FileSystemEventHandler
@@ -17,11 +20,23 @@ from photopeak.core.errors import InputError
 from photopeak.daemon.logs import log
 from photopeak.daemon.node.spool import NoRoom, Spool
 
+_LONGEST_STALL_S = 60
 _Signature = tuple[int, int, int]
 
 
 def _signature(status: os.stat_result) -> _Signature:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_being_written(file: BinaryIO) -> bool:
+    """A copy that made its file full-size first looks whole while it stalls. Linux tells, for files of our own."""
+    try:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The default signal for a broken lease would end us.
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except (OSError, AttributeError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 class Drop(FileSystemEventHandler):
@@ -82,6 +97,9 @@ class Drop(FileSystemEventHandler):
         if not files.is_dicom(path):
             raise InputError("It is not a DICOM file.")
         with path.open("rb") as file:
+            # Network file systems refuse every lease in the same way, so the wait has an end.
+            if _is_being_written(file) and time.monotonic() - self._since[path][1] < _LONGEST_STALL_S:
+                return
             with tags.parsing("The file"):
                 meta = files.read_meta(file)
                 syntax, sop_class = meta.TransferSyntaxUID, meta.get("MediaStorageSOPClassUID")

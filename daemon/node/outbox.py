@@ -78,6 +78,8 @@ class Outbox:
                 received,
                 json.dumps(record),
             )
+            # Once its files have expired it passes to whoever was sent the study again, who can then redo it.
+            write("UPDATE results SET job_id = ? WHERE fingerprint = ? AND NOT kept", job_id, fingerprint)
             for series_uid in record.get("series_uids", ()):
                 write("INSERT OR IGNORE INTO own_series VALUES (?, ?)", series_uid, fingerprint)
             for name in destinations:

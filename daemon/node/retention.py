@@ -19,8 +19,8 @@ _NEEDED = f"""
 """
 
 
-def expire(store: Store, limits: NodeSettings, now: float) -> None:
-    """A study goes whole, once nothing in it is recent or needed."""
+def expire(store: Store, limits: NodeSettings, now: float) -> bool:
+    """A study goes whole, once nothing in it is recent or needed. Says whether any did."""
     database = store.database
     recent, held_recently = now - limits.keep_days * _DAY_S, now - limits.keep_held_days * _DAY_S
     with database.transaction():
@@ -41,6 +41,10 @@ def expire(store: Store, limits: NodeSettings, now: float) -> None:
             "AND job_id IN (SELECT id FROM jobs WHERE series_id IS NULL) RETURNING fingerprint"
         )
         database.one(
+            "DELETE FROM results WHERE NOT kept "
+            "AND fingerprint IN (SELECT fingerprint FROM deliveries WHERE state = 'held')"
+        )
+        database.one(
             f"DELETE FROM jobs WHERE series_id IS NULL AND updated < ? AND id NOT IN ({UNDELIVERED})",
             now - limits.keep_history_days * _DAY_S,
         )
@@ -50,6 +54,7 @@ def expire(store: Store, limits: NodeSettings, now: float) -> None:
         shutil.rmtree(store.outbox.folder_of(fingerprint), ignore_errors=True)
     if old:
         log.info("series_expired", series=[row["id"] for row in old], objects=len(files), results=len(results))
+    return bool(old)
 
 
 def sweep(store: Store, age_s: float) -> None:

@@ -112,7 +112,7 @@ class Node:
             "compute": (partial(self._run, self._worker), 0.25),
             "forward": (partial(self._run, None), 0.25),
             "drop": (self._scan, 0.1),
-            "retention": (self._expire, 5),
+            "retention": (self._expire, min(max(node.keep_days * 864, 1), 600)),
         }
         self._loops = {name: _Loop(name, *step) for name, step in steps.items()}
         return self
@@ -185,8 +185,8 @@ class Node:
         for drop in self._drops:
             drop.scan(self.settings.node)
 
-    def _expire(self) -> None:
-        retention.expire(self.store, self.settings.node, time.time())
+    def _expire(self) -> bool:
         if time.monotonic() - self._swept >= _SWEEP_EVERY_S:
             self._swept = time.monotonic()
             retention.sweep(self.store, age_s=max(3600, 2 * self.settings.node.job_timeout_seconds))
+        return retention.expire(self.store, self.settings.node, time.time())

@@ -67,8 +67,11 @@ class Worker:
         self._process = process = context.Process(target=_main, args=(theirs,), name="worker", daemon=True)
         process.start()
         theirs.close()
-        with suppress(_Lost):
+        try:
             self._wait(process, NodeSettings())
+        except _Lost as lost:
+            log.error("worker_failed", reason=str(lost))
+        else:
             log.info("worker_ready", pid=process.pid, seconds=round(time.perf_counter() - began, 1))
 
     def run(self, task: Task) -> Outcome:

@@ -9,7 +9,7 @@ import torch
 from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
-from photopeak.core.pet.correction import correction_field, resimulation_error_percent, solve_activity, working_grid
+from photopeak.core.pet.correction import correction_field, on_working_grid, resimulation_error_percent, solve_activity
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Volume
 from photopeak.models import weights
@@ -85,10 +85,8 @@ def correct_attenuation(
     """
     model, upright = load_model(weights_path), image.upright()
     _check(upright)
-    grid, field_mm = working_grid(upright.grid)
-    inside = Field.disc(grid.shape[1], field_mm / VOXEL_MM).mask
-    coarse = np.maximum(upright.resampled(grid).values, 0) * inside
-    coarse /= coarse.mean()
+    working, field_mm = on_working_grid(upright)
+    coarse, grid = working.values, working.grid
 
     found = estimate(model, np.rot90(coarse, quarter_turns, axes=(1, 2)).copy(), part(progress, 0, 0.4))
     density = np.rot90(found.density, -quarter_turns, axes=(1, 2))
@@ -101,7 +99,9 @@ def correct_attenuation(
     scanner = _scanner(found, field_mm, float(np.clip(found.scatter_fraction, *scatter_range)))
     activity = solve_activity(coarse, density, scanner, part(progress, 0.4, 1))
     field = Volume(correction_field(coarse, activity), grid.affine)
-    corrected = image.while_upright(lambda one: np.maximum(one.values, 0) * field.resampled(one.grid).values)
+    corrected = image.while_upright(
+        lambda one: np.maximum(one.values, 0) * field.resampled(one.grid, extend=True).values
+    )
     error = resimulation_error_percent(coarse, activity, density, scanner)
     return Corrected(corrected, Volume(density, grid.affine), scanner, model, error)
 

@@ -1,5 +1,7 @@
 """How the density network learns: from a simulated uncorrected image, predict what attenuated it."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -26,7 +28,9 @@ def _sample(rng: Generator, case: Case) -> Samples:
     image = blur(image[crop], *rng.uniform(0, 0.55, 3)[[0, 1, 1]])
     image *= np.exp(rng.normal(0, rng.uniform(0, 0.04), (len(image), 1, 1)))
     slices = rng.choice(len(image), _SLICES, replace=False)
-    scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
+    scalars: list[Any] = [0, np.nan, np.nan, np.nan]  # Of a real scan it is known only that it is uncorrected.
+    if "corrected" in case:
+        scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
     return {
         "features": features(image, slices),
         "density": np.minimum(density[crop][slices], DENSEST),
@@ -41,7 +45,8 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
     # Attenuation depends on sums along lines, to which a thin couch in the wrong place still adds rightly.
     lines = sum(error.sum(dim=axis).abs().mean() for axis in (1, 2))
     corrected = functional.binary_cross_entropy_with_logits(scalars[:, 0], batch["scalars"][:, 0])
-    protocol = functional.smooth_l1_loss(scalars[:, 1:], batch["scalars"][:, 1:], beta=0.2)
+    known = torch.where(batch["scalars"].isnan(), scalars.detach(), batch["scalars"])
+    protocol = functional.smooth_l1_loss(scalars[:, 1:], known[:, 1:], beta=0.2)
     return voxels + 0.5 * error.abs().mean() + 0.01 * lines + 0.02 * (corrected + protocol)
 
 

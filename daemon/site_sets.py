@@ -1,0 +1,83 @@
+"""Training sets from a site's own scans, to fine-tune the shipped models on."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from photopeak.config.settings import Settings
+from photopeak.core.arrays import Progress
+from photopeak.core.dicom import ct, pet, stack, tags
+from photopeak.core.dicom.provenance import is_our_output
+from photopeak.core.dicom.series import Series
+from photopeak.core.errors import InputError
+from photopeak.core.materials import mu_per_cm, water_mu_per_cm
+from photopeak.core.pet.correction import on_working_grid
+from photopeak.core.simulation.sets import Case, TrainingSet
+from photopeak.daemon.engines.spect_physics import physics_of
+from photopeak.daemon.engines.spect_scans import read_bed
+from photopeak.daemon.inputs import Inputs, gather, label
+
+_SLAB_ROWS, _SLAB_SLICES = 32, 48
+_VALIDATION_EVERY = 5
+
+
+def build(kind: str, paths: Sequence[Path], folder: Path, progress: Progress) -> list[str]:
+    """Fill `folder`, keeping every fifth patient for validation. Returns why each unused series was left out."""
+    inputs, cases, left_out = gather(paths, None), TrainingSet(folder), []
+    modality, make = {"spect": ("NM", _spect_cases), "pet": ("PT", _pet_cases)}[kind]
+    chosen = sorted((one for one in inputs.series if one.modality == modality), key=lambda one: one.uid)
+    patients: dict[str, int] = {}
+    written = 0
+    for number, series in enumerate(chosen, start=1):
+        try:
+            if is_our_output(series.header):
+                raise InputError("Photopeak made it.")
+            for case in make(series, inputs):
+                patient = patients.setdefault(tags.text(series.header, "PatientID") or series.study_uid, len(patients))
+                cases.write(written := written + 1, case, validation=patient % _VALIDATION_EVERY == 0)
+        except InputError as error:
+            left_out.append(f"{label(series)}: {error}")
+        progress(number / len(chosen))
+    if len(patients) < 2:
+        raise InputError(
+            f"Usable scans of {len(patients)} patient(s) were found, and 2 are needed. {' '.join(left_out[:1])}"
+        )
+    cases.describe({"kind": kind, "site_patients": len(patients)})
+    return left_out
+
+
+def _starts(first: int, stop: int, length: int) -> list[int]:
+    return np.unique(np.linspace(first, max(stop - length, first), -(-(stop - first) // length)).astype(int)).tolist()
+
+
+def _spect_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
+    settings = Settings()
+    for dataset in series.read():
+        bed = read_bed(dataset, settings.equipment)
+        projections, rows = bed.projections, bed.projections.sensitive_rows
+        views, _, columns = projections.shape
+        if projections.arc_deg != 360 or views < 30 or views % 2 or columns < 64 or len(rows) < _SLAB_ROWS:
+            raise InputError("Training needs an even number of 30 or more views over a full turn, of 32 by 64 or more.")
+        counts = projections.counts[physics_of(bed, settings.routes[0].spect, settings.equipment).peaks[-1].window]
+        for first in _starts(rows.start, rows.stop, _SLAB_ROWS):
+            if (slab := counts[:, first : first + _SLAB_ROWS]).sum(axis=(1, 2)).min() > 100:
+                yield {"views": slab, "pixel_mm": np.array(projections.pixel_mm), "measured": np.array(1.0)}
+
+
+def _pet_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
+    pet.check_uncorrected(series.header)
+    partners = [one for one in inputs.series if one.frame_uid == series.frame_uid and ct.is_volume(one)]
+    if not partners or not series.frame_uid:
+        raise InputError("No CT shares its frame of reference.")
+    image = on_working_grid(stack.stack(*stack.in_order(series.read())).upright())[0]
+    scan = ct.read_ct(max(partners, key=lambda one: len(one.paths)))
+    density, covered = mu_per_cm(scan.on(image.grid)[0], 511) / water_mu_per_cm(511), scan.covered_slices(image.grid)
+    if len(covered) < 16:
+        raise InputError("Its CT covers under 10 cm of it.")
+    turns = pet.quarter_turns_to_couch(series.header)
+    for first in _starts(covered.start, covered.stop, _SLAB_SLICES):
+        slab = slice(first, min(first + _SLAB_SLICES, covered.stop))
+        yield {
+            name: np.rot90(one[slab], turns, (1, 2)) for name, one in (("image", image.values), ("density", density))
+        }
