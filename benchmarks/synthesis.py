@@ -62,17 +62,23 @@ def measure(phantom, regions, seed):
     scan = examples.lutetium_scan(phantom, STARTED, views=120, counts_per_view=2.5e4, seed=seed)
     hounsfield, body = examples.ct_of(phantom).values[::-1], phantom.activity > 0.02
 
-    def image(projections, iterations=6, weights=None):
+    def image(projections, iterations=6, synthetic=None):
         made = reconstruct(
-            projections, PEAKS, Collimator(3, 50), hounsfield=hounsfield, iterations=iterations, view_weights=weights
+            projections, PEAKS, Collimator(3, 50), hounsfield=hounsfield, iterations=iterations, synthetic=synthetic
         )
         return made.volume.values[::-1]
 
     full = image(scan)
     truth = phantom.activity * (full.sum() / phantom.activity.sum())
 
-    def error(values):
-        return 100 * np.linalg.norm((values - truth)[body]) / np.linalg.norm(truth[body])
+    smooth = blur(truth, 1, 1, 1)
+    background = body & (blur(truth, 2, 2, 2) < 0.15 * truth[regions["kidneys"]].mean())
+
+    def error(values, where=body, against=truth):
+        return 100 * np.linalg.norm((values - against)[where]) / np.linalg.norm(against[where])
+
+    def noise(values):
+        return error(values, background, smooth)
 
     images = {"120": full}
     for step in (2, 4):
@@ -80,14 +86,16 @@ def measure(phantom, regions, seed):
         synthesis, count = plan_synthesis(few, PEAKS, options), 120 // step
         plain = {n: image(few, n) for n in (1, 2, 3, 4, 6, 10)}
         images[f"{count}"] = plain[6]
-        images[f"{count} at its best"] = min(
-            (blur(v, s, s, s) for v in plain.values() for s in (0, 0.4, 0.6, 0.8, 1.1)), key=error
-        )
+        choices = [blur(one, sigma, sigma, sigma) for one in plain.values() for sigma in np.arange(0, 1.2, 0.1)]
         completed = complete(few, PEAKS, synthesis, options, no_progress)
-        images[f"{count}+{120 - count}"] = image(completed, weights=synthesis.view_weights(count))
+        ours = image(completed, synthetic=synthesis.synthetic(count))
+        as_quiet = [one for one in choices if noise(one) <= noise(ours)]
+        images[f"{count}, least error"] = min(choices, key=error)
+        images[f"{count}, as quiet"] = max(as_quiet, key=lambda one: one[regions["sphere_20"]].sum())
+        images[f"{count}+{120 - count}"] = ours
     return {
-        name: {"voxel_error": error(values)}
-        | {r: 100 * (values[m].sum() / full[m].sum() - 1) for r, m in regions.items()}
+        name: {"voxel_error": error(values), "noise": noise(values)}
+        | {region: 100 * (values[mask].sum() / full[mask].sum() - 1) for region, mask in regions.items()}
         for name, values in images.items()
     }
 

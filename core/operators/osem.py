@@ -30,8 +30,9 @@ def updates(
     *,
     efficiency: Floats | None = None,
     background: Floats | None = None,
+    start: Floats | None = None,
 ) -> Iterator[Floats]:
-    """The image after each subset, without end. One array is updated in place.
+    """The image after each subset, without end. One array, `start` if it is given, is updated in place.
 
     `counts` are taken to be Poisson(efficiency * projection + background), and the other two broadcast against
     them. Where the efficiency is 0, nothing was measured.
@@ -45,6 +46,7 @@ def updates(
     seen = total > total.max() * 1e-6
     image = seen * np.float32(counts.sum(dtype=np.float64) / total.sum(dtype=np.float64))
     faint = image * np.float32(1e-9)
+    image = image if start is None else start
     for sensitivity in sensitivities:
         np.maximum(sensitivity, total * np.float32(1e-6) + np.float32(1e-20), out=sensitivity)
 
@@ -65,10 +67,11 @@ def osem(
     *,
     efficiency: Floats | None = None,
     background: Floats | None = None,
+    start: Floats | None = None,
     progress: Progress = no_progress,
 ) -> Floats:
     """The image after `iterations` passes over all subsets. See `updates`."""
-    images = updates(projector, counts, subsets, efficiency=efficiency, background=background)
+    images = updates(projector, counts, subsets, efficiency=efficiency, background=background, start=start)
     steps = iterations * len(subsets)
     for step in range(1, steps + 1):
         image = next(images)

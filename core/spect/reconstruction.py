@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Indices, Progress, blur, no_progress, part
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Indices, Mask, Progress, blur, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.materials import mu_per_cm
 from photopeak.core.operators.field import Field
@@ -32,6 +33,11 @@ class Reconstruction:
     """The counts [view, row, column] that the volume predicts in these views of the last peak, scatter included."""
 
 
+def closing_iterations(iterations: int) -> int:
+    """How many of the last iterations use measured views alone."""
+    return round(iterations / 3)
+
+
 def quick_look(projections: Projections, window: Window, rows: Indices) -> Floats:
     """These rows as slices [row, y, x], from a few updates with no corrections."""
     counts = blur(projections.counts[window], 0.7, 0.7)[:, rows].transpose(0, 2, 1)[:, None]
@@ -49,24 +55,28 @@ def reconstruct(
     iterations: int = 6,
     subsets: int = 8,
     filter_fwhm_mm: float = 0.0,
-    view_weights: Floats | None = None,
+    synthetic: Mask | None = None,
     device: Device = "auto",
     progress: Progress = no_progress,
 ) -> Reconstruction:
     """OSEM with depth-dependent blur, each peak's scatter estimate, and attenuation if `hounsfield` is given.
 
     `hounsfield` is on `projections.grid`. The result covers `rows`, by default the sensitive ones. A voxel's value is
-    the counts that it would add to one view with nothing in the way, summed over `peaks`. `view_weights` says how
-    much each view is believed.
+    the counts that it would add to one view with nothing in the way, summed over `peaks`.
+
+    Views marked `synthetic` hold the noise down but blur small lesions, so the last third of the iterations leaves
+    them out.
     """
     rows = rows or projections.sensitive_rows
     margin = math.ceil(_MARGIN_MM / projections.pixel_mm)
     modelled = np.arange(rows.start - margin, rows.stop + margin)
     slab = modelled.clip(0, projections.shape[1] - 1)
-    weights = np.ones(projections.shape[0], np.float32) if view_weights is None else view_weights.astype(np.float32)
-    efficiency = weights[:, None, None] * np.isin(modelled, rows)[:, None]
-    # Dealing the most trusted views first gives every subset its share of them.
-    order = interleave(np.argsort(-weights, kind="stable"), subsets)
+    efficiency = np.isin(modelled, rows).astype(np.float32)[:, None]
+    synthetic = np.zeros(projections.shape[0], bool) if synthetic is None else synthetic
+    closing = closing_iterations(iterations) if synthetic.any() else 0
+    # Dealing the measured views first gives every subset its share of them.
+    everything = interleave(np.argsort(synthetic, kind="stable"), subsets)
+    measured = interleave(np.flatnonzero(~synthetic), subsets)
     field = projections.orbit.field(projections.shape[2], projections.pixel_mm)
 
     total = np.zeros((len(slab), field.size, field.size), np.float32)
@@ -79,7 +89,11 @@ def reconstruct(
         projector = _on(device, SpectProjector(field, projections.orbit, projections.pixel_mm, response, mu))
         background = None if scatter is None else scatter[:, slab] * efficiency
         stage = part(progress, index / len(peaks), (index + 1) / len(peaks))
-        image = osem(projector, counts, order, iterations, efficiency=efficiency, background=background, progress=stage)
+        run = partial(osem, projector, counts, efficiency=efficiency, background=background)
+        turn = 1 - closing / iterations
+        image = run(everything, iterations - closing, progress=part(stage, 0, turn))
+        if closing:
+            image = run(measured, closing, start=image, progress=part(stage, turn, 1))
         total += field.unpack(image)
 
     def fitted(views: Indices) -> Floats:

@@ -50,7 +50,7 @@ def compute(plan: Plan, progress: Progress = no_progress) -> tuple[Volume, list[
             iterations=options.iterations,
             subsets=options.subsets,
             filter_fwhm_mm=options.filter_fwhm_mm,
-            view_weights=synthesis.view_weights(bed.projections.shape[0]),
+            synthetic=synthesis.synthetic(bed.projections.shape[0]),
             device=options.device,
             progress=part(stage, 0.5, 1),
         )

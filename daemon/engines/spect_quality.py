@@ -75,5 +75,5 @@ def sheet(plan: Plan, beds: Sequence[Done], volume: Volume, title: str) -> Sheet
         {"Before: as measured": join(looks), "After": volume},
         sinogram=views[:, max(busiest - 2, 0) : busiest + 3].sum(axis=1),
         degrees=np.degrees(beds[0].completed.orbit.angles_rad),
-        synthetic=(np.arange(len(views)) % plan.syntheses[0].factor > 0).astype(np.float32),
+        synthetic=plan.syntheses[0].synthetic(plan.beds[0].projections.shape[0]).astype(np.float32),
     )

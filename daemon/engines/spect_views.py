@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from photopeak.config.settings import SpectOptions
-from photopeak.core.arrays import Floats, Progress, part
+from photopeak.core.arrays import Floats, Mask, Progress, part
 from photopeak.core.spect.projections import Projections
 from photopeak.core.spect.projector import Orbit
 from photopeak.core.spect.windows import Peak
-
-_SYNTHETIC_WEIGHT = 0.999
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,9 @@ class Synthesis:
     def uses_network(self) -> bool:
         return self.factor > 1 or self.denoise
 
-    def view_weights(self, measured: int) -> Floats:
-        """How much the reconstruction believes each view."""
-        return np.tile([1.0] + [_SYNTHETIC_WEIGHT] * (self.factor - 1), measured)
+    def synthetic(self, measured: int) -> Mask:
+        """Which of the completed views were never measured."""
+        return np.arange(measured * self.factor) % self.factor > 0
 
 
 def plan_synthesis(projections: Projections, peaks: list[Peak], options: SpectOptions) -> Synthesis:
