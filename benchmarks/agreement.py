@@ -1,9 +1,10 @@
-"""The real GE bed by Photopeak and by PyTomography, each reading the files for itself.
+"""The real GE bed by Photopeak and by PyTomography, with synthesis off.
 
 pip install pytomography && python -m benchmarks.agreement
 """
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytomography
@@ -14,6 +15,7 @@ from pytomography.likelihoods import PoissonLogLikelihood
 from pytomography.projectors.SPECT import SPECTSystemMatrix
 from pytomography.transforms.SPECT import SPECTAttenuationTransform, SPECTPSFTransform
 
+from photopeak.core.spect import reconstruction
 from photopeak.daemon.api import reconstruct_spect
 from tests.support.data import shared
 
@@ -22,25 +24,25 @@ REGIONS = {"right_kidney": ((-110, -35), (40, 105), (-205, -85)), "left_kidney":
 
 
 def theirs(study):
-    """[z, y, x] from the feet, with the same windows, smoothing of the scatter, collimator and iterations."""
+    """The image and the attenuation map, [z, y, x] from the feet, with the same windows, scatter and collimator."""
     pytomography.set_verbose(False)
     scan, ct = str(next((study / "nm").iterdir())), [str(path) for path in (study / "ct").iterdir()]
     volume, views = dicom.get_metadata(scan, index_peak=1)
     scatter = dicom.get_energy_window_scatter_estimate(scan, 1, 3, 2, proj_meta=views, sigma_r=0.8, sigma_z=0.8)
+    mu = dicom.get_attenuation_map_from_CT_slices(ct, scan, index_peak=1)
     transforms = [
-        SPECTAttenuationTransform(dicom.get_attenuation_map_from_CT_slices(ct, scan, index_peak=1)),
+        SPECTAttenuationTransform(mu),
         SPECTPSFTransform(dicom.get_psfmeta_from_scanner_params("GI-MEGP", 208.4, intrinsic_resolution=0.38)),
     ]
     system = SPECTSystemMatrix(transforms, [], volume, views)
     with torch.no_grad():
         image = OSEM(PoissonLogLikelihood(system, dicom.get_projections(scan, index_peak=1), scatter))(6, 8)
-    return image.numpy().T
+    return image.numpy().T, mu.numpy().T
 
 
-if __name__ == "__main__":
-    study = shared("data/spect-ge670-lu177")
+def compare(label, study, other):
     ours = reconstruct_spect(study, synthesis=False).volume.upright()
-    other = theirs(study)[20:108]  # The sensitive rows.
+    other = other[20:108]  # The sensitive rows.
     x, y, z = ours.affine[:3, :3] @ np.indices(ours.values.shape).reshape(3, -1) + ours.affine[:3, 3:]
     masks = {"total": np.ones(len(x), bool)} | {
         name: np.all([(low < at) & (at < high) for at, (low, high) in zip((x, y, z), box, strict=True)], axis=0)
@@ -50,4 +52,16 @@ if __name__ == "__main__":
         name: 100 * (ours.values.ravel()[mask].sum() / other.ravel()[mask].sum() - 1) for name, mask in masks.items()
     }
     figures["correlation"] = np.corrcoef(ours.values.ravel(), other.ravel())[0, 1]
-    print(json.dumps({name: round(float(value), 3) for name, value in figures.items()}))
+    print(json.dumps({"case": label} | {name: round(float(value), 3) for name, value in figures.items()}))
+
+
+if __name__ == "__main__":
+    bed = shared("data/spect-ge670-lu177")
+    image, mu_per_cm = theirs(bed)
+    compare("each with its own attenuation map and order of subsets", bed, image)
+    # Photopeak models rows 17 to 110, and counts its angles from half a turn further on.
+    with (
+        patch.object(reconstruction, "mu_per_cm", lambda *_: mu_per_cm[::-1][17:111]),
+        patch.object(reconstruction, "interleave", lambda views, n: [np.roll(views, 30)[i::n] for i in range(n)]),
+    ):
+        compare("both with PyTomography's", bed, image)

@@ -1,5 +1,6 @@
 """Building datasets: values that fit their VR, pixels, and the modules that every image needs."""
 
+import struct
 import uuid
 from collections.abc import Iterable
 from datetime import datetime
@@ -96,22 +97,25 @@ def plane_of(grid: Grid, index: int) -> dict[str, Floats]:
     }
 
 
-def file_meta(sop_class: str, instance_uid: str, syntax: str = uid.ExplicitVRLittleEndian) -> FileMetaDataset:
-    meta = FileMetaDataset()
-    put(
-        meta,
-        MediaStorageSOPClassUID=sop_class,
-        MediaStorageSOPInstanceUID=instance_uid,
-        TransferSyntaxUID=syntax,
-        ImplementationClassUID=IMPLEMENTATION_UID,
-        ImplementationVersionName=IMPLEMENTATION_NAME,
-    )
-    return meta
+def file_start(sop_class: str, instance_uid: str, syntax: str) -> bytes:
+    """A file up to its dataset. pydicom takes half a millisecond over them, too long for receiving."""
+    uids = {0x02: sop_class, 0x03: instance_uid, 0x10: syntax, 0x12: IMPLEMENTATION_UID}
+    group = struct.pack("<HH2s2xI2s", 2, 1, b"OB", 2, b"\0\1")
+    for element, value in uids.items():
+        encoded = value.encode("latin-1") + bytes(len(value) % 2)
+        group += struct.pack("<HH2sH", 2, element, b"UI", len(encoded)) + encoded
+    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0, b"UL", 4, len(group)) + group
 
 
 def identify(dataset: Dataset, sop_class: str, instance_uid: str) -> None:
     put(dataset, SOPClassUID=sop_class, SOPInstanceUID=instance_uid)
-    dataset.file_meta = file_meta(sop_class, instance_uid)
+    dataset.file_meta = FileMetaDataset()
+    put(
+        dataset.file_meta,
+        TransferSyntaxUID=uid.ExplicitVRLittleEndian,
+        ImplementationClassUID=IMPLEMENTATION_UID,
+        ImplementationVersionName=IMPLEMENTATION_NAME,
+    )
 
 
 def blank_header(*key: object) -> Dataset:

@@ -50,7 +50,7 @@ def read_ct(series: Series) -> Ct:
         plane[one.stored == tags.number(one.dataset, "PixelPaddingValue")] = -1000
         return shrunk(np.maximum(plane, -1000))
 
-    values = np.stack([hounsfield(one) for one in slices])
+    values = np.stack(map_each(hounsfield, slices))
     if values.min() > -800 or values.max() < -300:
         raise InputError("Its values are not Hounsfield units.")
     values[values < _AIR_HU] = -1000

@@ -85,7 +85,7 @@ def read_header(path: Path) -> Dataset:
 
 def is_cut_short(dataset: Dataset) -> bool:
     """Whether a freshly read dataset ends early, which pydicom lets pass."""
-    last = dataset.get_item(max(dataset.keys()), keep_deferred=True) if len(dataset) else None
+    last = dataset.get_item(max(map(int, dataset.keys())), keep_deferred=True) if len(dataset) else None
     if isinstance(last, RawDataElement) and last.length != _UNDEFINED_LENGTH and len(last.value or b"") < last.length:
         return True
     is_image = "Rows" in dataset or "Image Storage" in uid.UID(tags.text(dataset, "SOPClassUID")).name

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from photopeak.core.arrays import Floats, Mask
+from photopeak.core.threads import map_each
 from photopeak.core.volume import Grid, Volume
 
 _TISSUE_HU = -400
@@ -38,11 +39,9 @@ class Ct:
         affine = self.hounsfield.affine.copy()
         affine[:3, 3] = self.hounsfield.grid.position_mm(0, -1, -1)
         share = Volume(np.stack([outline] * 3), affine).resampled(grid, extend=True).values
-        extended = False
-        for plane, known in zip(hounsfield, share, strict=True):
-            plane[known < 0.5] = -1000
-            extended |= _extend(plane, known > 0.99, float(grid.voxel_mm[1]))
-        return hounsfield, extended
+        hounsfield[share < 0.5] = -1000
+        pixel_mm = float(grid.voxel_mm[1])
+        return hounsfield, any(map_each(lambda z: _extend(hounsfield[z], share[z] > 0.99, pixel_mm), range(len(share))))
 
 
 def _extend(plane: Floats, known: Mask, pixel_mm: float) -> bool:

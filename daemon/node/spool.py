@@ -11,7 +11,6 @@ from io import BytesIO
 from pathlib import Path
 
 from pydicom.uid import UID
-from pynetdicom.dsutils import encode_file_meta
 
 from photopeak.config.settings import NodeSettings
 from photopeak.core.dicom import building, files, tags
@@ -45,8 +44,7 @@ class Spool:
             if files.is_cut_short(dataset):
                 raise InputError("The object is cut short. Send it again.")
             identity = Identity.of(dataset)
-            meta = building.file_meta(dataset.SOPClassUID, identity.instance_uid, syntax)
-            header = bytes(128) + b"DICM" + encode_file_meta(meta)
+            header = building.file_start(dataset.SOPClassUID, identity.instance_uid, syntax)
 
         digest = hashlib.sha256(encoded).hexdigest()
         if (before := self._stored(identity)) and before["digest"] == digest:

@@ -1,5 +1,7 @@
 """What the density network sees: a slice and its neighbours, on a scale of the image's own."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from photopeak.core.arrays import Floats, Indices, blur
@@ -10,11 +12,15 @@ _BRIGHT_VOXELS = 300
 """A slice's bright level is exceeded over this area, about a neck's, so no hot organ can set it alone."""
 
 
-def features(image: Floats, slices: Indices) -> Floats:
-    """[slice, channel, y, x], from an image [z, y, x] on the scanner model's grid. Its scale does not matter."""
+def featurer(image: Floats) -> Callable[[Indices], Floats]:
+    """Gives [slice, channel, y, x] for any slices of an image [z, y, x] on the scanner model's grid."""
     smooth = blur(image, 1.2, 0.9, 0.9)
     bright = np.partition(smooth.reshape(len(image), -1), -_BRIGHT_VOXELS, axis=1)[:, -_BRIGHT_VOXELS]
-    bright = np.exp(blur(np.log(bright + 1e-4 * smooth.mean() + 1e-30), 4.0))[slices, None, None, None]
+    levels = np.exp(blur(np.log(bright + 1e-4 * smooth.mean() + 1e-30), 4.0))
+    return lambda slices: _features(image, smooth, levels[slices, None, None, None], slices)
+
+
+def _features(image: Floats, smooth: Floats, bright: Floats, slices: Indices) -> Floats:
     neighbours = np.clip(slices[:, None] + _NEIGHBOURS, 0, len(image) - 1)
     sharp = np.log(image[neighbours] / bright + 0.06) + 1
     centre = smooth[slices, None] / bright

@@ -13,7 +13,7 @@ from photopeak.core.pet.correction import correction_field, on_working_grid, res
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Volume
 from photopeak.models import weights
-from photopeak.models.density.features import features
+from photopeak.models.density.features import featurer
 from photopeak.models.density.network import DENSEST, SCALARS, DensityNet
 
 _BATCH = 16
@@ -52,9 +52,9 @@ def load_model(path: Path | None = None) -> weights.Model:
 
 def estimate(model: weights.Model, image: Floats, progress: Progress = no_progress) -> Estimate:
     """What the network sees in an image [z, y, x] on the scanner model's grid, with the couch towards +y."""
-    densities, figures = [], []
+    densities, figures, features = [], [], featurer(image)
     for first in range(0, len(image), _BATCH):
-        inputs = torch.from_numpy(features(image, np.arange(first, min(first + _BATCH, len(image)))))
+        inputs = torch.from_numpy(features(np.arange(first, min(first + _BATCH, len(image)))))
         (logits, scalars), (mirrored, more) = model.network(inputs), model.network(inputs.flip(-1))
         densities.append((torch.sigmoid(logits) + torch.sigmoid(mirrored).flip(-1)).numpy() * (DENSEST / 2))
         figures.append((scalars + more).numpy() / 2)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from photopeak.core.arrays import blur
 from photopeak.core.simulation.sets import Case
-from photopeak.models.density.features import features
+from photopeak.models.density.features import featurer
 from photopeak.models.density.network import DENSEST, DensityNet
 from photopeak.models.task import Batch, Samples, Task
 
@@ -32,7 +32,7 @@ def _sample(rng: Generator, case: Case) -> Samples:
     if "corrected" in case:
         scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
     return {
-        "features": features(image, slices),
+        "features": featurer(image)(slices),
         "density": np.minimum(density[crop][slices], DENSEST),
         "scalars": np.tile(np.array(scalars, np.float32), (_SLICES, 1)),
     }

@@ -77,7 +77,7 @@ class Sweep:
         """How badly the reconstruction explains the views. It is larger when they are in the wrong order."""
         fit = self.fits[1]
         scale = self.counts.sum(axis=(1, 2), keepdims=True) / fit.sum(axis=(1, 2), keepdims=True)
-        return float(np.square(blur(fit * scale - self.counts, 1, 1)).sum())
+        return float(np.square(blur(fit * scale - self.counts, 0, 1)).sum())
 
     def _nearest_measured(self, views: Indices) -> tuple[Indices, Floats]:
         """Views wrapped round the turn, or clamped to the arc, and whether each was measured [view, 1, 1]."""

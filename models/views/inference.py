@@ -14,6 +14,8 @@ from photopeak.models.views.features import Sweep
 from photopeak.models.views.network import ViewNet
 
 _BATCH = 10
+_BANDS = 16
+"""Rows are summed into this many to find the direction of rotation."""
 _FINEST_MM, _COARSEST_MM = 2.8, 10.0
 _STEPS_DEG = (2.5, 24.0)
 _MOST_FACTOR, _FEWEST_VIEWS = 16, 12
@@ -97,16 +99,17 @@ def _predict(
         return _resample(_predict(model, binned, 2 * pixel_mm, step_rad, places, progress), coarse, fine)
 
     # Mirrored views are those of the mirrored patient with the camera turning the other way.
-    sweeps = [Sweep(measured[..., ::direction], pixel_mm, step_rad) for direction in (1, -1)]
-    mirrored = sweeps[1].misfit() < sweeps[0].misfit()
+    bands = np.add.reduceat(measured, np.arange(0, measured.shape[1], -(-measured.shape[1] // _BANDS)), axis=1)
+    direction = min((1, -1), key=lambda way: Sweep(bands[..., ::way], pixel_mm, step_rad).misfit())
+    sweep = Sweep(measured[..., ::direction], pixel_mm, step_rad)
     rows = measured.mean(axis=(0, 2))
     unit = float(rows[rows > 0.02 * rows.max()].mean())
     views = []
     for first in range(0, len(places), _BATCH):
-        features, guess = sweeps[mirrored].features(places[first : first + _BATCH], unit)
+        features, guess = sweep.features(places[first : first + _BATCH], unit)
         views.append(model.network(torch.from_numpy(features), torch.from_numpy(guess)).numpy())
         progress(min(first + _BATCH, len(places)) / len(places))
-    return np.concatenate(views)[..., :: -1 if mirrored else 1]
+    return np.concatenate(views)[..., ::direction]
 
 
 def _resample(views: Floats, old: list[Floats], new: list[Floats]) -> Floats:
