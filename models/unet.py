@@ -52,7 +52,7 @@ class UNet(nn.Module):
         features, skips = image.contiguous(memory_format=torch.channels_last), []
         for level in self.down:
             skips.append(features := level(features))
-        summary = skips.pop().mean(dim=(2, 3))
+        summary = skips.pop().amax(dim=(2, 3)) / 4  # Unlike a mean, it ignores how much air the frame holds.
         if self.context is not None:
             summary = self.context(summary)
             features = features + summary[:, self.scalars :, None, None]

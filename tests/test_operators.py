@@ -46,7 +46,7 @@ def test_adjoint(name):
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
 )
 def test_torch_reconstructs_as_numba_does(device):
-    counts, subsets = spect().project(MU * 100), interleave(np.arange(len(ANGLES)), 4)
+    counts, subsets = spect().project(MU * Field.disc(SIZE, 28).mask * 100), interleave(np.arange(len(ANGLES)), 4)
     expected, found = (
         osem(one, counts, subsets, 2) for one in (spect(), TorchProjector(spect(), torch.device(device)))
     )

@@ -26,7 +26,7 @@ def train(kind: str, data: Path, out: Path, rounds: int | None, start_from: Path
     """A folder that is no simulated set is searched for the site's own scans, to fine-tune on."""
     task = _TASKS[kind]
     if (data / "set.json").exists():
-        _run(task, data, out, rounds or 1500, seed, start_from, training.RATE)
+        _run(task, data, out, rounds or 1500, seed, start_from, training.RATE / (2 if start_from else 1))
     else:
         from photopeak.daemon import site_sets
 

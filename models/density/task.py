@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,7 +15,7 @@ from photopeak.models.density.features import featurer
 from photopeak.models.density.network import DENSEST, DensityNet
 from photopeak.models.task import Batch, Samples, Task
 
-_SLICES, _ROWS, _COLUMNS = 8, 80, 96
+_SLICES, _ROWS, _COLUMNS = 12, 80, 96
 
 
 def _sample(rng: Generator, case: Case) -> Samples:
@@ -27,13 +28,27 @@ def _sample(rng: Generator, case: Case) -> Samples:
     # Slices differ in sensitivity, and resampling from a scanner's own grid softens them.
     image = blur(image[crop], *rng.uniform(0, 0.55, 3)[[0, 1, 1]])
     image *= np.exp(rng.normal(0, rng.uniform(0, 0.04), (len(image), 1, 1)))
-    slices = rng.choice(len(image), _SLICES, replace=False)
+    density = np.minimum(density[crop], DENSEST)
+    # Inside is whatever has tissue on all four sides.
+    solid = ndimage.minimum_filter(density, (1, 3, 1)) > 0.5
+    sides = [
+        np.flip(np.maximum.accumulate(np.flip(solid, axis), axis), axis) & np.maximum.accumulate(solid, axis)
+        for axis in (1, 2)
+    ]
+    body = sides[0] & sides[1]
+    lung = (body & (density < 0.5)).sum(axis=(1, 2))
+    odds = 1 + 3 * np.minimum(blur(lung.astype(np.float32), 1.5) / 100, 1).astype(float)  # Lungs are the hard part.
+    slices = rng.choice(len(image), _SLICES, replace=False, p=odds / odds.sum())
+    # No image shows just where the couch's thin shells lie, so they are asked for blurred, and count for little.
+    near = ndimage.maximum_filter(body[slices], (1, 5, 3))
+    target = density[slices] * near + blur(density[slices] * ~near, 1.5, 1.5)
     scalars: list[Any] = [0, np.nan, np.nan, np.nan]  # Of a real scan it is known only that it is uncorrected.
     if "corrected" in case:
         scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
     return {
         "features": featurer(image)(slices),
-        "density": np.minimum(density[crop][slices], DENSEST),
+        "density": np.minimum(target, DENSEST),
+        "weight": np.where(near, 3, 1).astype(np.float32),
         "scalars": np.tile(np.array(scalars, np.float32), (_SLICES, 1)),
     }
 
@@ -41,13 +56,14 @@ def _sample(rng: Generator, case: Case) -> Samples:
 def _loss(network: nn.Module, batch: Batch) -> Tensor:
     (logits, scalars), truth = network(batch["features"]), batch["density"]
     error = DENSEST * torch.sigmoid(logits) - truth
-    voxels = functional.binary_cross_entropy_with_logits(logits, truth / DENSEST) + error.square().mean()
+    surprise = functional.binary_cross_entropy_with_logits(logits, truth / DENSEST, reduction="none")
+    voxels = (batch["weight"] * (surprise + 0.5 * error.abs())).mean()
     # Attenuation depends on sums along lines, to which a thin couch in the wrong place still adds rightly.
     lines = sum(error.sum(dim=axis).abs().mean() for axis in (1, 2))
     corrected = functional.binary_cross_entropy_with_logits(scalars[:, 0], batch["scalars"][:, 0])
     known = torch.where(batch["scalars"].isnan(), scalars.detach(), batch["scalars"])
     protocol = functional.smooth_l1_loss(scalars[:, 1:], known[:, 1:], beta=0.2)
-    return voxels + 0.5 * error.abs().mean() + 0.01 * lines + 0.02 * (corrected + protocol)
+    return voxels + 0.004 * lines + 0.01 * corrected + 0.005 * protocol
 
 
-DENSITY = Task("density", "pet", DensityNet, _sample, _loss, cases_per_round=24, batch_size=12)
+DENSITY = Task("density", "pet", DensityNet, _sample, _loss, cases_per_round=16, batch_size=12)
