@@ -19,10 +19,14 @@ class Isotope(Table):
     lines_kev: Energies = Field(min_length=1)
     peaks_kev: Energies = ()
     """The lines reconstructed by default; all of them if empty."""
+    emissions: tuple[tuple[Annotated[float, Field(ge=60, le=750)], Annotated[float, Field(gt=0, le=2)]], ...] = ()
+    """Its gamma lines in keV, each with its photons per decay. ESSE and the Monte Carlo simulator need them."""
 
 
 class CollimatorEntry(Table):
     hole_mm: float = Field(gt=0, le=10)
+    septa_mm: float = Field(0, ge=0, le=10)
+    """Only the Monte Carlo simulator needs it."""
     length_mm: float = Field(ge=15, le=150)
     up_to_kev: PositiveFloat = 600
     aliases: Texts = ()

@@ -123,7 +123,7 @@ class SpectOptions(Table):
     synthesis: bool = True
     views_per_turn: int = Field(120, ge=16, le=256)
     denoise: bool = False
-    scatter: bool = True
+    scatter: Literal["auto", "windows", "esse", "none"] = "auto"
     attenuation: bool = True
     ct_wait_seconds: NonNegativeFloat | None = None
     """By default the node's quiet_seconds."""

@@ -15,14 +15,15 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     for _ in range(5):
         gram = matrix @ matrix.T
         matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
-    return matrix
+    return matrix.float()
 
 
 class Optimiser:
     """Its whole state is the flat dictionary of tensors `state`, which a checkpoint can hold as it is."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self.parameters = dict(network.named_parameters())
+    def __init__(self, network: nn.Module, *, only_adam: bool = False) -> None:
+        self.parameters = {name: value for name, value in network.named_parameters() if value.requires_grad}
+        self.only_adam = only_adam
         self.state = {
             f"{moment}.{name}": torch.zeros_like(value)
             for name, value in self.parameters.items()
@@ -37,7 +38,7 @@ class Optimiser:
             if (gradient := value.grad) is None:
                 continue
             mean = self.state[f"mean.{name}"].lerp_(gradient, 0.07)
-            if value.ndim == 4 and "head" not in name:
+            if value.ndim == 4 and "head" not in name and not self.only_adam:
                 matrix = gradient.lerp(mean, 0.93).flatten(1)
                 update = _orthogonalise(matrix).reshape(value.shape) * 0.2 * max(matrix.shape) ** 0.5 + 0.05 * value
             else:

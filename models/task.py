@@ -10,8 +10,19 @@ from photopeak.core.arrays import Floats
 from photopeak.core.simulation.sets import Case
 
 Samples = dict[str, Floats]
-"""Arrays whose first axis is the sample."""
+"""Arrays whose first axis is the sample. Empty for a case that a model has no use for."""
 Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class FirstStage:
+    """A part of a network that is trained before the rest, and whose results the rest then learns from."""
+
+    task: "Task"
+    """Its name is that of the submodule."""
+    results: Callable[[nn.Module, Case], Case]
+    """What the whole network's first stage adds to a case."""
+    share_of_rounds: float
 
 
 @dataclass(frozen=True)
@@ -25,3 +36,6 @@ class Task:
     loss: Callable[[nn.Module, Batch], Tensor]
     cases_per_round: int
     batch_size: int
+    first_stage: FirstStage | None = None
+    adam_rate: float | None = None
+    """A published model is trained by plain Adam, as its paper did."""

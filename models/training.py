@@ -1,7 +1,8 @@
 """The training loop: seeded, and resumable at any round."""
 
+import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,33 +12,58 @@ from numpy.random import Generator
 from torch import nn
 
 from photopeak.core.errors import InputError
-from photopeak.core.simulation.sets import TrainingSet, read_case
+from photopeak.core.simulation.sets import Case, TrainingSet, read_case, write_case
 from photopeak.models import weights
 from photopeak.models.optimiser import Optimiser
 from photopeak.models.task import Batch, Task
 
 RATE = 3e-3
-_ROUNDS_PER_CHECKPOINT = 25
+_ROUNDS_PER_CHECKPOINT = 50
 
 
 @dataclass(frozen=True)
 class Report:
+    model: str
     round: int
+    rounds: int
     training_loss: float
     validation_loss: float | None
 
 
-def _batches(task: Task, rng: Generator, paths: Sequence[Path], device: torch.device) -> Iterator[Batch]:
+def _reader(task: Task, network: nn.Module) -> Callable[[Path], Case]:
+    """Reads cases, with the first stage's results. Those are worked out once, and kept in a folder of the set."""
+    if (stage := task.first_stage) is None:
+        return read_case
+    values = network.get_submodule(stage.task.name).state_dict().values()
+    digest = hashlib.sha256(b"".join(value.cpu().numpy().tobytes() for value in values)).hexdigest()
+
+    def read(path: Path) -> Case:
+        case, kept = read_case(path), path.parent / f"{stage.task.name}-{digest[:12]}" / path.name
+        if not kept.exists():
+            write_case(kept, stage.results(network, case))
+        return case | read_case(kept)
+
+    return read
+
+
+def _batches(task: Task, rng: Generator, cases: Iterable[Case], device: torch.device) -> Iterator[Batch]:
     """Fresh samples of each case, shuffled together."""
-    samples = [task.sample(rng, read_case(path)) for path in paths]
+    if not (samples := [one for case in cases if (one := task.sample(rng, case))]):
+        return
     pool = {name: torch.from_numpy(np.concatenate([one[name] for one in samples])) for name in samples[0]}
     order = torch.from_numpy(rng.permutation(len(next(iter(pool.values())))))
-    for chosen in order.split(task.batch_size):
+    for chosen in order.tensor_split(max(1, round(len(order) / task.batch_size))):
         yield {name: values[chosen].to(device) for name, values in pool.items()}
 
 
+def _quickly(device: torch.device) -> torch.autocast:
+    """bfloat16, where the hardware has it."""
+    has = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=has)
+
+
 def _validation_loss(task: Task, network: nn.Module, paths: Sequence[Path], device: torch.device) -> float:
-    batches = _batches(task, np.random.default_rng(0), paths[:64], device)
+    batches = _batches(task, np.random.default_rng(0), map(_reader(task, network), paths[:64]), device)
     with torch.no_grad():
         return float(np.mean([task.loss(network.eval(), batch).item() for batch in batches]))
 
@@ -70,16 +96,20 @@ def train(
     if recipe["kind"] != task.kind or not training or not validation:
         raise InputError(f"{data} holds too few {task.kind} cases: fill it with `photopeak simulate {task.kind}`.")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    run = {"model": task.name, "set": recipe, "cases": len(training), "rounds": rounds, "seed": seed, "rate": rate}
+    checkpoint, first_out = (out.with_name(f"{out.name}.{suffix}") for suffix in ("checkpoint", "first"))
+    stage = task.first_stage if start_from is None else None
+    if stage and not checkpoint.exists():
+        first_rounds = max(1, round(rounds * stage.share_of_rounds))
+        train(stage.task, data, first_out, rounds=first_rounds, seed=seed, rate=rate, report=report)
+
     torch.manual_seed(seed)
     network = task.network()
     if start_from is not None:
         weights.restore(network, task.name, start_from)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = Optimiser(network)
-
-    run = {"model": task.name, "set": recipe, "cases": len(training), "rounds": rounds, "seed": seed, "rate": rate}
+    optimiser = Optimiser(network, only_adam=task.adam_rate is not None)
     done, step, seconds = 0, 0, 0.0
-    checkpoint = out.with_name(out.name + ".checkpoint")
     if checkpoint.exists():
         tensors, record = weights.read(checkpoint)
         if record["run"] != run:
@@ -87,15 +117,22 @@ def train(
         done, step, seconds = record["done"], record["step"], record["cpu_seconds"]
         for name, value in (network.state_dict() | optimiser.state).items():
             value.copy_(tensors[name])
+    elif stage:
+        weights.restore(network.get_submodule(stage.task.name), stage.task.name, first_out)
+        seconds = weights.read(first_out)[1]["cpu_seconds"]
     out.parent.mkdir(parents=True, exist_ok=True)
-    began = time.process_time() - seconds
+    began, read = time.process_time() - seconds, _reader(task, network)
+    rate *= (task.adam_rate or RATE) / RATE
 
     for number in range(done + 1, rounds + 1):
         rng, losses = np.random.default_rng([seed, number]), []
-        chosen = [training[i] for i in rng.integers(len(training), size=task.cases_per_round)]
+        chosen = [read(training[i]) for i in rng.integers(len(training), size=task.cases_per_round)]
         for batch in _batches(task, rng, chosen, device):
-            (loss := task.loss(network.train(), batch)).backward()
-            optimiser.step(rate * _schedule(number / rounds), step := step + 1)
+            with _quickly(device):
+                loss = task.loss(network.train(), batch)
+            loss.backward()
+            with _quickly(device):
+                optimiser.step(rate * _schedule(number / rounds), step := step + 1)
             losses.append(loss.item())
         score = None
         if number % _ROUNDS_PER_CHECKPOINT == 0 or number == rounds:
@@ -103,5 +140,6 @@ def train(
             place = {"done": number, "step": step, "cpu_seconds": round(time.process_time() - began)}
             weights.write(out, network.state_dict(), run | place | {"validation_loss": score})
             weights.write(checkpoint, network.state_dict() | optimiser.state, {"run": run} | place)
-        report(Report(number, float(np.mean(losses)), score))
+        report(Report(task.name, number, rounds, float(np.mean(losses)), score))
     checkpoint.unlink(missing_ok=True)
+    first_out.unlink(missing_ok=True)

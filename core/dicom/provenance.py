@@ -41,7 +41,9 @@ class Step(Enum):
     AI_VIEWS = "SPECT views synthesised by a neural network"
     CT_AC = "Attenuation correction from CT"
     WINDOW_SC = "Scatter correction from energy windows"
+    ESSE_SC = "Scatter correction by effective source estimation"
     AI_AC = "Attenuation and scatter correction by a neural network"
+    AI_DENSITY = "Density estimated by a neural network"
     BEDS = "Bed positions joined"
     REORDERED = "SPECT views merged and put in order"
 

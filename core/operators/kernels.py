@@ -12,28 +12,15 @@ and running towards the detector; `transmission` [pillar, z], in units of 1 / OP
 from typing import Any
 
 import numpy as np
-from numba import njit
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from photopeak.core.compiling import Array, compiled, inlined
 
 OPAQUE_TO_CLEAR = 65535
 _ONE, _HALF, _ZERO = np.float32(1), np.float32(0.5), np.float32(0)
 _PER_UNIT = np.float32(1 / OPAQUE_TO_CLEAR)
 
-_inlined = njit(inline="always", fastmath=True, error_model="numpy")
 
-
-def _compiled(function: Any) -> Any:
-    """numba caches in NUMBA_CACHE_DIR, beside this file or under the home folder, and raises if it can write none."""
-    options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:
-        return njit(**options)(function)
-
-
-@_inlined
+@inlined
 def _footprint(x: Any, y: Any, sin: Any, cos: Any, profile: Array, plane_count: int, bin_count: int) -> Any:
     """A pillar's first plane and bin, and its weights on that and the next of each."""
     across = y * sin - x * cos + np.float32(bin_count - 1) * _HALF
@@ -53,7 +40,7 @@ def _footprint(x: Any, y: Any, sin: Any, cos: Any, profile: Array, plane_count: 
     return first_plane, first_bin, near - near * next_bin, near * next_bin, far - far * next_bin, far * next_bin
 
 
-@_compiled
+@compiled
 def spread(
     pillars: Array, positions: Array, angle: float, profile: Array, transmission: Array | None, planes: Array
 ) -> None:
@@ -82,7 +69,7 @@ def spread(
             planes[q, c, z] += w11 * value
 
 
-@_compiled
+@compiled
 def gather(
     pillars: Array, positions: Array, angle: float, profile: Array, transmission: Array | None, planes: Array
 ) -> None:
@@ -106,7 +93,7 @@ def gather(
             pillars[j, z] += value
 
 
-@_compiled
+@compiled
 def _convolve(source: Array, taps: Array, stride: int, out: Array) -> None:
     """Convolve a flat array with the symmetric kernel whose centre and right half are `taps`."""
     for i in range(len(source)):
@@ -120,14 +107,14 @@ def _convolve(source: Array, taps: Array, stride: int, out: Array) -> None:
                 target[i] += tap * values[i]
 
 
-@_compiled
+@compiled
 def _blur(plane: Array, taps: Array, scratch: Array) -> None:
     flat = plane.reshape(-1)
     _convolve(flat, taps, 1, scratch)
     _convolve(scratch, taps, plane.shape[1], flat)
 
 
-@_compiled
+@compiled
 def collapse(planes: Array, taps: Array) -> None:
     """Leave in plane 0 the sum of all planes, plane k blurred in turn by `taps[k]` down to `taps[0]`.
 
@@ -142,7 +129,7 @@ def collapse(planes: Array, taps: Array) -> None:
                 target[i] += source[i]
 
 
-@_compiled
+@compiled
 def expand(planes: Array, taps: Array) -> None:
     """The adjoint of `collapse`: fill every plane from plane 0."""
     scratch = np.empty(planes[0].size, np.float32)
@@ -154,7 +141,7 @@ def expand(planes: Array, taps: Array) -> None:
         _blur(planes[k], taps[k], scratch)
 
 
-@_compiled
+@compiled
 def accumulate(planes: Array) -> None:
     """Replace each plane by half of itself plus all later planes: the path from its middle to the detector."""
     beyond = np.zeros(planes[0].size, np.float32)
@@ -166,7 +153,7 @@ def accumulate(planes: Array) -> None:
             beyond[i] += own
 
 
-@_compiled
+@compiled
 def footprints(positions: Array, angle: float, profile: Array, plane_count: int, bin_count: int) -> tuple[Array, Array]:
     """The weights of `spread` as a table [pillar, 4], with the rows of the flattened [plane, bin] that they go to."""
     sin, cos = np.float32(np.sin(angle)), np.float32(np.cos(angle))

@@ -1,11 +1,14 @@
 """Ordered-subsets expectation maximisation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from photopeak.core.arrays import Floats, Indices, Progress, no_progress
+
+Background = Floats | Callable[[Floats], Floats] | None
+"""Counts that the projector does not explain. If they depend on the image, they are asked for before each pass."""
 
 
 class Projector(Protocol):
@@ -29,7 +32,7 @@ def updates(
     subsets: Sequence[Indices],
     *,
     efficiency: Floats | None = None,
-    background: Floats | None = None,
+    background: Background = None,
     start: Floats | None = None,
 ) -> Iterator[Floats]:
     """The image after each subset, without end. One array, `start` if it is given, is updated in place.
@@ -40,7 +43,6 @@ def updates(
     efficiency = np.broadcast_to(np.float32(1) if efficiency is None else efficiency, counts.shape)
     # A floor far below one count keeps the ratio finite, and the image clear of subnormal floats.
     floor = np.float32(max(float(counts.mean()), 1e-12) * 1e-6)
-    background = np.broadcast_to(floor if background is None else background + floor, counts.shape)
     sensitivities = [projector.adjoint(efficiency[views], views) for views in subsets]
     total = sum(sensitivities[1:], sensitivities[0].copy())
     seen = total > total.max() * 1e-6
@@ -51,9 +53,11 @@ def updates(
         np.maximum(sensitivity, total * np.float32(1e-6) + np.float32(1e-20), out=sensitivity)
 
     while True:
+        given = background(image) if callable(background) else background
+        added = np.broadcast_to(floor if given is None else given + floor, counts.shape)
         for views, sensitivity in zip(subsets, sensitivities, strict=True):
             weights = efficiency[views]
-            expected = projector.forward(image, views) * weights + background[views]
+            expected = projector.forward(image, views) * weights + added[views]
             image *= projector.adjoint(weights * (counts[views] + floor) / expected, views)
             image /= sensitivity
             yield np.maximum(image, faint, out=image)
@@ -66,7 +70,7 @@ def osem(
     iterations: int,
     *,
     efficiency: Floats | None = None,
-    background: Floats | None = None,
+    background: Background = None,
     start: Floats | None = None,
     progress: Progress = no_progress,
 ) -> Floats:

@@ -17,7 +17,7 @@ from photopeak.core.operators.osem import interleave
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Grid, Volume
 
-_ITERATIONS, _SUBSETS = 3, 12
+_SUBSETS = 12
 _FIELD_SIGMA = 0.6
 """In voxels: the smoothing of both images before their ratio is taken."""
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
@@ -40,7 +40,9 @@ def on_working_grid(upright: Volume) -> tuple[Volume, float]:
     return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 
-def solve_activity(uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress) -> Floats:
+def solve_activity(
+    uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress, iterations: int = 3
+) -> Floats:
     """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`."""
     projector, everything = scanner.projector, np.arange(scanner.views)
     survival, seen = scanner.survival(density), projector.project(uncorrected)
@@ -48,12 +50,12 @@ def solve_activity(uncorrected: Floats, density: Floats, scanner: Scanner, progr
     activity = scanner.field.pack(scanner.reconstruct(seen, 1, _SUBSETS, survival, scatter))
     floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
     seen = seen + floor
-    for iteration in range(_ITERATIONS):
+    for iteration in range(iterations):
         scatter = scanner.scatter(projector.forward(activity, everything) * survival, survival) + floor
         for views in interleave(everything, _SUBSETS):
             expected = projector.forward(activity, views) * survival[views] + scatter[views]
             activity *= np.clip(len(views) / projector.adjoint(expected / seen[views], views), 0.5, 2)
-        progress((iteration + 1) / _ITERATIONS)
+        progress((iteration + 1) / iterations)
     return scanner.field.unpack(activity)
 
 

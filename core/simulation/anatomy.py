@@ -5,6 +5,7 @@ import json
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,12 @@ class Body:
 
     def slices_with(self, *tissues: str) -> Indices:
         """The slices that hold a fair amount of any of `tissues`."""
-        areas = np.isin(self.labels, [Tissue[name] for name in tissues]).sum(axis=(1, 2))
-        return np.flatnonzero(areas > 60)
+        return np.flatnonzero(self._areas[:, [Tissue[name] for name in tissues]].sum(axis=1) > 60)
+
+    @cached_property
+    def _areas(self) -> Indices:
+        """[slice, tissue], in voxels."""
+        return np.stack([np.bincount(plane.ravel(), minlength=len(Tissue)) for plane in self.labels])
 
 
 def read_bodies(folder: Path) -> list[Body]:

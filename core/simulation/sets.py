@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
+from safetensors.torch import load_file
 
 from photopeak.core.arrays import Floats, Progress, no_progress
 from photopeak.core.errors import InputError
@@ -91,12 +92,17 @@ class TrainingSet:
         return self.folder / f"{'validation' if validation else 'training'}-{index:06}.safetensors"
 
     def write(self, index: int, case: Case, *, validation: bool) -> None:
-        save_file({name: np.require(value, requirements="C") for name, value in case.items()}, self.folder / "partial")
-        (self.folder / "partial").replace(self.path(index, validation=validation))
+        write_case(self.path(index, validation=validation), case)
 
     def paths(self, split: str) -> list[Path]:
         return sorted(self.folder.glob(f"{split}-*.safetensors"))
 
 
+def write_case(path: Path, case: Case) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: np.require(value, requirements="C") for name, value in case.items()}, path.with_suffix(".partial"))
+    path.with_suffix(".partial").replace(path)
+
+
 def read_case(path: Path) -> Case:
-    return {name: value.astype(np.float32) for name, value in load_file(path).items()}
+    return {name: value.float().numpy() for name, value in load_file(path).items()}  # torch widens halves faster.

@@ -10,10 +10,11 @@ import numpy as np
 
 from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Indices, Mask, Progress, blur, no_progress, part
 from photopeak.core.errors import InputError
-from photopeak.core.materials import mu_per_cm
+from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
-from photopeak.core.operators.osem import Projector, interleave, osem
+from photopeak.core.operators.osem import Background, Projector, interleave, osem
+from photopeak.core.spect import esse
 from photopeak.core.spect.collimator import Collimator
 from photopeak.core.spect.projections import Projections, Window
 from photopeak.core.spect.projector import SpectProjector
@@ -81,13 +82,13 @@ def reconstruct(
 
     total = np.zeros((len(slab), field.size, field.size), np.float32)
     for index, peak in enumerate(peaks):
-        counts, scatter = projections.counts[peak.window][:, slab] * efficiency, peak.scatter(projections)
+        counts = projections.counts[peak.window][:, slab] * efficiency
         if not counts.any():
             raise InputError(f"The {peak.window} window holds no counts. Check the camera's energy peaking.")
         mu = None if hounsfield is None else mu_per_cm(hounsfield[slab], peak.energy_kev)
         response = collimator.at(peak.energy_kev)
         projector = _on(device, SpectProjector(field, projections.orbit, projections.pixel_mm, response, mu))
-        background = None if scatter is None else scatter[:, slab] * efficiency
+        background = _scatter(projections, peak, collimator, field, mu, rows, margin)
         stage = part(progress, index / len(peaks), (index + 1) / len(peaks))
         run = partial(osem, projector, counts, efficiency=efficiency, background=background)
         turn = 1 - closing / iterations
@@ -97,13 +98,36 @@ def reconstruct(
         total += field.unpack(image)
 
     def fitted(views: Indices) -> Floats:
-        primary = projector.forward(image, views)[:, margin : margin + len(rows)]
-        return primary if scatter is None else primary + scatter[views, rows.start : rows.stop]
+        primary, scatter = projector.forward(image, views), background(image) if callable(background) else background
+        return (primary if scatter is None else primary + scatter[views])[:, margin : margin + len(rows)]
 
     values = total[margin : margin + len(rows)]
     sigma = filter_fwhm_mm / FWHM_PER_SIGMA / projections.pixel_mm
     affine = projections.grid.slab(rows.start, rows.stop).affine
     return Reconstruction(Volume(blur(values, sigma, sigma, sigma), affine), fitted)
+
+
+def _scatter(
+    projections: Projections,
+    peak: Peak,
+    collimator: Collimator,
+    field: Field,
+    mu: Floats | None,
+    rows: range,
+    margin: int,
+) -> Background:
+    """For `rows`, with none in the margins."""
+    padding = ((0, 0), (margin, margin), (0, 0))
+    if not peak.esse_lines:
+        measured = peak.scatter(projections)
+        return None if measured is None else np.pad(measured[:, rows.start : rows.stop], padding)
+    if mu is None:
+        raise InputError("ESSE needs a CT. Give one, or estimate scatter from windows.")
+    density = mu[margin:-margin] * (field.mask / np.float32(water_mu_per_cm(peak.energy_kev)))
+    kernel = esse.kernel(peak.esse_lines, peak.window, collimator)
+    model = esse.Esse(kernel, density, projections.orbit.angles_rad, projections.pixel_mm)
+    estimate = esse.tracking(model, projections.counts[peak.window][:, rows.start : rows.stop], projections.pixel_mm)
+    return lambda image: np.pad(estimate(field.unpack(image[:, margin:-margin])), padding)
 
 
 def _on(device: Device, projector: SpectProjector) -> Projector:

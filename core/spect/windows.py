@@ -22,9 +22,13 @@ class Peak:
     energy_kev: float
     below: Window | None = None
     above: Window | None = None
+    esse_lines: tuple[tuple[float, float], ...] = ()
+    """The isotope's lines, in keV and photons per decay, if scatter is to be modelled and not measured."""
 
     @property
     def scatter_method(self) -> str:
+        if self.esse_lines:
+            return "ESSE"
         return "none" if self.below is None else "DEW" if self.above is None else "TEW"
 
     def scatter(self, projections: Projections) -> Floats | None:

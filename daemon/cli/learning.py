@@ -51,10 +51,10 @@ def _run(task: Task, data: Path, out: Path, rounds: int, seed: int, start_from: 
     with console.bar("Training") as progress:
 
         def report(one: training.Report) -> None:
-            progress(one.round / rounds)
+            progress(one.round / one.rounds)
             if one.validation_loss is not None:
                 console.err.print(
-                    f"Round {one.round}: loss {one.training_loss:.4f}, validation {one.validation_loss:.4f}"
+                    f"{one.model}, round {one.round}: loss {one.training_loss:.4f}, validation {one.validation_loss:.4f}"
                 )
 
         training.train(task, data, out, rounds=rounds, seed=seed, rate=rate, start_from=start_from, report=report)

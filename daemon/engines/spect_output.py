@@ -16,7 +16,7 @@ from photopeak.daemon.engines.spect_plan import Plan
 
 
 def _corrections(plan: Plan) -> list[str]:
-    scatter = all(peak.below for peak in plan.physics.peaks)
+    scatter = all(peak.scatter_method != "none" for peak in plan.physics.peaks)
     return [
         word for word, done in {"ATTN": plan.attenuations, "SCAT": scatter, "DECY": plan.calibration}.items() if done
     ]
@@ -121,6 +121,7 @@ def provenance_of(plan: Plan, completed: Sequence[Projections]) -> Provenance:
         Step.AI_VIEWS: plan.model,
         Step.CT_AC: plan.attenuations,
         Step.WINDOW_SC: any(peak.below for peak in physics.peaks),
+        Step.ESSE_SC: any(peak.esse_lines for peak in physics.peaks),
         Step.BEDS: len(plan.beds) > 1,
     }
     parameters = {

@@ -1,6 +1,6 @@
 """Working out a scan's isotope, windows and collimator from its tags, the route and the equipment tables."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydicom import Dataset
 
@@ -25,7 +25,7 @@ class Physics:
     notes: list[str]
 
 
-def physics_of(bed: Bed, options: SpectOptions, equipment: Equipment) -> Physics:
+def physics_of(bed: Bed, options: SpectOptions, equipment: Equipment, *, has_ct: bool = False) -> Physics:
     header, windows, notes = bed.headers[0], sorted(bed.projections.counts), []
     drug = tags.first_item(header, "RadiopharmaceuticalInformationSequence")
     nuclide = tags.text(tags.first_item(drug, "RadionuclideCodeSequence"), "CodeMeaning")
@@ -40,8 +40,11 @@ def physics_of(bed: Bed, options: SpectOptions, equipment: Equipment) -> Physics
     isotope = equipment.isotopes[name]
     preferred = options.peaks_kev or isotope.peaks_kev or isotope.lines_kev
     peaks = choose_peaks(windows, isotope.lines_kev, preferred, insist=bool(options.peaks_kev))
-    if not options.scatter:
-        peaks = [replace(peak, below=None, above=None) for peak in peaks]
+    peaks = [_with_scatter(peak, options.scatter, isotope.emissions if has_ct else ()) for peak in peaks]
+    if options.scatter != "none" and any(peak.scatter_method == "none" for peak in peaks):
+        notes.append("Not corrected for scatter: no window lies just below the photopeak.")
+    if options.scatter == "esse" and not peaks[0].esse_lines:
+        notes.append(f"ESSE was not used: it needs {'the emissions of ' + name if has_ct else 'a CT'}.")
 
     label = tags.text(tags.first_item(header, "DetectorInformationSequence"), "CollimatorGridName")
     collimator, collimator_name, note = _collimator(header, label, options, equipment, max(isotope.lines_kev))
@@ -60,6 +63,14 @@ def physics_of(bed: Bed, options: SpectOptions, equipment: Equipment) -> Physics
         scatter="+".join(peak.scatter_method for peak in peaks),
     )
     return Physics(name, isotope.half_life_hours * 3600, peaks, collimator, collimator_name, setup, notes + note)
+
+
+def _with_scatter(peak: Peak, method: str, lines: tuple[tuple[float, float], ...]) -> Peak:
+    """`lines` is empty where ESSE cannot be used."""
+    modelled = method == "esse" or (method == "auto" and peak.below is None)
+    if modelled and any(low < line < high for line, _ in lines for low, high in peak.window.ranges_kev):
+        return Peak(peak.window, peak.energy_kev, esse_lines=lines)
+    return Peak(peak.window, peak.energy_kev) if method == "none" else peak
 
 
 def _collimator(

@@ -87,7 +87,7 @@ class Plan:
 def plan(beds: Sequence[Bed], cts: Sequence[Candidate], route: Route, settings: Settings) -> Plan:
     options = route.spect
     physics = physics_of(beds[0], options, settings.equipment)
-    notes = [*physics.notes, *(note for bed in beds for note in bed.projections.notes)]
+    notes = [note for bed in beds for note in bed.projections.notes]
     syntheses = [plan_synthesis(bed.projections, physics.peaks, options) for bed in beds]
     notes += [one.note for one in syntheses if one.note]
 
@@ -97,8 +97,8 @@ def plan(beds: Sequence[Bed], cts: Sequence[Candidate], route: Route, settings: 
         attenuations = []  # A volume that is corrected in parts would mislead.
         notes.append(f"Not corrected for attenuation. {reasons[0]}")
     notes += [note for one in attenuations for note in one.notes]
-    if options.scatter and any(peak.below is None for peak in physics.peaks):
-        notes.append("Not corrected for scatter: no window lies just below the photopeak.")
+    physics = physics_of(beds[0], options, settings.equipment, has_ct=bool(attenuations))
+    notes = physics.notes + notes
 
     found = calibration.find(settings.calibrations_dir, physics.setup)
     if found and not (attenuations and all(bed.projections.seconds_per_view for bed in beds)):

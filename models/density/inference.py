@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
@@ -13,21 +12,12 @@ from photopeak.core.pet.correction import correction_field, on_working_grid, res
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Volume
 from photopeak.models import weights
-from photopeak.models.density.features import featurer
-from photopeak.models.density.network import DENSEST, SCALARS, DensityNet
+from photopeak.models.density import estimation
+from photopeak.models.density.features import of_draft
+from photopeak.models.density.network import DensityNet
 
-_BATCH = 16
 _SHORTEST_MM = 90.0
 _SMALLEST_TISSUE_LITRES = 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    density: Floats
-    """[z, y, x], relative to water, couch included."""
-    chance_corrected: float
-    scatter_fraction: float
-    tof_ps: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,31 +40,11 @@ def load_model(path: Path | None = None) -> weights.Model:
     return weights.load("density", DensityNet, path)
 
 
-def estimate(model: weights.Model, image: Floats, progress: Progress = no_progress) -> Estimate:
-    """What the network sees in an image [z, y, x] on the scanner model's grid, with the couch towards +y."""
-    densities, figures, features = [], [], featurer(image)
-    for first in range(0, len(image), _BATCH):
-        inputs = torch.from_numpy(features(np.arange(first, min(first + _BATCH, len(image)))))
-        (logits, scalars), (mirrored, more) = model.network(inputs), model.network(inputs.flip(-1))
-        densities.append((torch.sigmoid(logits) + torch.sigmoid(mirrored).flip(-1)).numpy() * (DENSEST / 2))
-        figures.append((scalars + more).numpy() / 2)
-        progress(min(first + _BATCH, len(image)) / len(image))
-    density = np.concatenate(densities)
-    mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
-    said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
-    return Estimate(
-        density,
-        chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
-        scatter_fraction=said["scatter_fraction"] / 5,
-        tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if said["tof_sharpness"] > 0.4 else None,
-    )
-
-
 def correct_attenuation(
     image: Volume,
     *,
     quarter_turns: int = 0,
-    scatter_range: tuple[float, float] = (0.03, 0.5),
+    scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
     weights_path: Path | None = None,
     progress: Progress = no_progress,
 ) -> Corrected:
@@ -88,30 +58,25 @@ def correct_attenuation(
     working, field_mm = on_working_grid(upright)
     coarse, grid = working.values, working.grid
 
-    found = estimate(model, np.rot90(coarse, quarter_turns, axes=(1, 2)).copy(), part(progress, 0, 0.4))
-    density = np.rot90(found.density, -quarter_turns, axes=(1, 2))
-    if found.chance_corrected > 0.5:
+    turned = np.rot90(coarse, quarter_turns, axes=(1, 2)).copy()
+    first = estimation.first_look(model.network, turned)
+    if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
             "bright. Send the series that the console reconstructed without attenuation correction."
         )
-    _check_body(density, field_mm)
-    scanner = _scanner(found, field_mm, float(np.clip(found.scatter_fraction, *scatter_range)))
-    activity = solve_activity(coarse, density, scanner, part(progress, 0.4, 1))
+    _check_body(first.density, field_mm)
+    draft = estimation.draft(turned, first, field_mm)
+    progress(0.3)
+    found = estimation.estimate(model.network, of_draft(turned, draft), len(turned), mirrored_too=True)
+    density, scanner = np.rot90(found.density, -quarter_turns, axes=(1, 2)), found.scanner(field_mm, scatter_range)
+    activity = solve_activity(coarse, density, scanner, part(progress, 0.55, 1))
     field = Volume(correction_field(coarse, activity), grid.affine)
     corrected = image.while_upright(
         lambda one: np.maximum(one.values, 0) * field.resampled(one.grid, extend=True).values
     )
     error = resimulation_error_percent(coarse, activity, density, scanner)
     return Corrected(corrected, Volume(density, grid.affine), scanner, model, error)
-
-
-def _scanner(found: Estimate, field_mm: float, scatter_fraction: float) -> Scanner:
-    """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
-    axial_mm = float(np.interp(scatter_fraction, (0.2, 0.3), (18, 50)))
-    views = 48 if found.tof_ps else 96
-    size = found.density.shape[1]
-    return Scanner(size, field_mm, found.tof_ps, scatter_fraction, scatter_axial_mm=axial_mm, views=views)
 
 
 def _check(image: Volume) -> None:

@@ -1,4 +1,4 @@
-"""How the density network learns: from a simulated uncorrected image, predict what attenuated it."""
+"""How the density networks learn: from a simulated uncorrected image, predict what attenuated it."""
 
 from typing import Any
 
@@ -9,28 +9,33 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from photopeak.core.arrays import blur
+from photopeak.core.arrays import Floats, blur
 from photopeak.core.simulation.sets import Case
-from photopeak.models.density.features import featurer
-from photopeak.models.density.network import DENSEST, DensityNet
-from photopeak.models.task import Batch, Samples, Task
+from photopeak.models.density import estimation
+from photopeak.models.density.features import Draft, of_draft, of_uncorrected
+from photopeak.models.density.network import DENSEST, DensityNet, DraftNet
+from photopeak.models.task import Batch, FirstStage, Samples, Task
 
-_SLICES, _ROWS, _COLUMNS = 12, 80, 96
+_SLICES, _ROWS, _COLUMNS = 16, 80, 96
 
 
 def _sample(rng: Generator, case: Case) -> Samples:
+    if "draft_density" in case and case.get("corrected"):  # Telling these apart is the draft's job.
+        return {}
     mirror = rng.choice([1, -1], p=[0.7, 0.3])
-    image, density = case["image"][..., ::mirror], case["density"][..., ::mirror]
-    size = image.shape[2]
+    size = case["image"].shape[2]
     top = np.clip((size - _ROWS) // 2 + rng.integers(-3, 9), 0, size - _ROWS)
     left = rng.integers(size - _COLUMNS + 1)
-    crop = (..., slice(top, top + _ROWS), slice(left, left + _COLUMNS))
+
+    def cropped(name: str) -> Floats:
+        return case[name][:, top : top + _ROWS, left : left + _COLUMNS][..., ::mirror]
+
     # Slices differ in sensitivity, and resampling from a scanner's own grid softens them.
-    image = blur(image[crop], *rng.uniform(0, 0.55, 3)[[0, 1, 1]])
+    image = blur(cropped("image"), *rng.uniform(0, 0.55, 3)[[0, 1, 1]])
     image *= np.exp(rng.normal(0, rng.uniform(0, 0.04), (len(image), 1, 1)))
-    density = np.minimum(density[crop], DENSEST)
+    density = np.minimum(cropped("density"), DENSEST)
     # Inside is whatever has tissue on all four sides.
-    solid = ndimage.minimum_filter(density, (1, 3, 1)) > 0.5
+    solid = (density > 0.5) & (np.roll(density, 1, axis=1) > 0.5) & (np.roll(density, -1, axis=1) > 0.5)
     sides = [
         np.flip(np.maximum.accumulate(np.flip(solid, axis), axis), axis) & np.maximum.accumulate(solid, axis)
         for axis in (1, 2)
@@ -45,8 +50,9 @@ def _sample(rng: Generator, case: Case) -> Samples:
     scalars: list[Any] = [0, np.nan, np.nan, np.nan]  # Of a real scan it is known only that it is uncorrected.
     if "corrected" in case:
         scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
+    draft = Draft(cropped("draft_density"), cropped("draft_log_field")) if "draft_density" in case else None
     return {
-        "features": featurer(image)(slices),
+        "features": (of_draft(image, draft) if draft else of_uncorrected(image))(slices),
         "density": np.minimum(target, DENSEST),
         "weight": np.where(near, 3, 1).astype(np.float32),
         "scalars": np.tile(np.array(scalars, np.float32), (_SLICES, 1)),
@@ -66,4 +72,10 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
     return voxels + 0.004 * lines + 0.01 * corrected + 0.005 * protocol
 
 
-DENSITY = Task("density", "pet", DensityNet, _sample, _loss, cases_per_round=16, batch_size=12)
+def _drafted(network: nn.Module, case: Case) -> Case:
+    draft = estimation.draft(case["image"], estimation.first_look(network, case["image"]), float(case["field_mm"]))
+    return {"draft_density": draft.density.astype(np.float16), "draft_log_field": draft.log_field.astype(np.float16)}
+
+
+_DRAFT = FirstStage(Task("draft", "pet", DraftNet, _sample, _loss, cases_per_round=16, batch_size=16), _drafted, 0.3)
+DENSITY = Task("density", "pet", DensityNet, _sample, _loss, cases_per_round=16, batch_size=16, first_stage=_DRAFT)

@@ -12,7 +12,7 @@ class ViewNet(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.unet = UNet(CHANNELS, 1, (32, 48, 64))
+        self.unet = UNet(CHANNELS, 1, (32, 64, 96))
 
     def forward(self, features: Tensor, guess: Tensor) -> Tensor:
         return guess * torch.exp(0.5 * self.unet(features)[0][:, 0].clamp(-12, 6))

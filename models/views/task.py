@@ -12,7 +12,7 @@ from photopeak.models.task import Batch, Samples, Task
 from photopeak.models.views.features import Sweep
 from photopeak.models.views.network import ViewNet
 
-_TARGETS, _CROP_COLUMNS = 24, 64
+_TARGETS, _CROP_COLUMNS = 40, 64
 _ODDS_OF_VIEWS = {15: 5, 16: 5, 18: 3, 20: 1, 24: 1, 30: 4, 32: 4, 36: 2, 40: 0.5, 48: 1, 60: 1.5, 64: 1.5, 72: 1}
 
 
@@ -70,4 +70,4 @@ def _loss(network: nn.Module, batch: Batch) -> Tensor:
     return (errors / batch["norms"]).mean()
 
 
-VIEWS = Task("views", "spect", ViewNet, _sample, _loss, cases_per_round=16, batch_size=24)
+VIEWS = Task("views", "spect", ViewNet, _sample, _loss, cases_per_round=16, batch_size=32)

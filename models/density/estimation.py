@@ -1,0 +1,66 @@
+"""Running the density networks over a volume [z, y, x] on the scanner model's grid, with the couch towards +y."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from photopeak.core.arrays import Floats
+from photopeak.core.pet.correction import correction_field, solve_activity
+from photopeak.core.pet.scanner import Scanner
+from photopeak.models.density.features import Draft, Featurer, of_uncorrected
+from photopeak.models.density.network import DENSEST, SCALARS
+
+_BATCH = 16
+_DRAFT_VIEWS, _DRAFT_ITERATIONS = 48, 2
+ANY_SCATTER = (0.03, 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    density: Floats
+    """[z, y, x], relative to water, couch included."""
+    chance_corrected: float
+    scatter_fraction: float
+    tof_ps: float | None
+
+    def scanner(self, field_mm: float, scatter_range: tuple[float, float] = ANY_SCATTER) -> Scanner:
+        """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
+        fraction = float(np.clip(self.scatter_fraction, *scatter_range))
+        axial_mm, views = float(np.interp(fraction, (0.2, 0.3), (18, 50))), 48 if self.tof_ps else 96
+        return Scanner(self.density.shape[1], field_mm, self.tof_ps, fraction, scatter_axial_mm=axial_mm, views=views)
+
+
+@torch.no_grad()
+def estimate(network: nn.Module, features: Featurer, slices: int, *, mirrored_too: bool = False) -> Estimate:
+    densities, figures, device = [], [], next(network.parameters()).device
+    for first in range(0, slices, _BATCH):
+        inputs = torch.from_numpy(features(np.arange(first, min(first + _BATCH, slices)))).to(device)
+        logits, scalars = network(inputs)
+        shares = torch.sigmoid(logits)
+        if mirrored_too:
+            logits, more = network(inputs.flip(-1))
+            shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
+        densities.append(shares.cpu().numpy() * DENSEST)
+        figures.append(scalars.cpu().numpy())
+    density = np.concatenate(densities)
+    mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
+    said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
+    return Estimate(
+        density,
+        chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
+        scatter_fraction=said["scatter_fraction"] / 5,
+        tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if said["tof_sharpness"] > 0.4 else None,
+    )
+
+
+def first_look(network: nn.Module, image: Floats) -> Estimate:
+    return estimate(network.get_submodule("draft").eval(), of_uncorrected(image), len(image))
+
+
+def draft(image: Floats, first: Estimate, field_mm: float) -> Draft:
+    """A quick correction by the first look's density."""
+    scanner = replace(first.scanner(field_mm), views=_DRAFT_VIEWS)
+    activity = solve_activity(image, first.density, scanner, iterations=_DRAFT_ITERATIONS)
+    return Draft(first.density, np.log(correction_field(image, activity) + np.float32(0.01)))
