@@ -29,8 +29,11 @@ FIGURES = {
     "outside_ct": Figure("Activity outside the CT's body", "%", "CT offset", flag=3),
     "fit_error": Figure("Misfit to the measured views", "%", "fit", flag=20),
     "synthesis_error": Figure("Synthesis error on withheld views", "%", "synthesis", flag=35),
-    "resimulation_error": Figure("Misfit of the re-simulated input", "%", "fit", flag=30, hold=60),
+    "resimulation_error": Figure("Misfit of the re-simulated input", "%", "fit", flag=12, hold=25),
     "mass_of_weight": Figure("Mass in view against the patient's weight", "%", "mass", flag=115, hold=160),
+    "activity_of_dose": Figure("Activity in view against the injected dose", "%", "activity", flag=105, hold=140),
+    "mean_suv": Figure("Mean SUV of the body in view", "g/mL", "activity", flag=0.25, hold=0.1, low_is_bad=True),
+    "departure": Figure("Largest region unlike the CT-corrected series", "mL", "unlike CTAC", flag=250),
 }
 
 
@@ -64,7 +67,7 @@ class Finding:
 
     def show(self, value: float) -> str:
         unit = {"{counts}": "", "%": "%"}.get(self.figure.unit, f" {self.figure.unit}")
-        return f"{value:,.{0 if abs(value) >= 100 else 1}f}{unit}"
+        return f"{value:,.{0 if abs(value) >= 100 else 2 if 0 < abs(value) < 1 else 1}f}{unit}"
 
     def __str__(self) -> str:
         side = "under" if self.figure.low_is_bad else "over"

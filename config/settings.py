@@ -132,10 +132,14 @@ class SpectOptions(Table):
     collimator: str | None = None
     outputs: Annotated[tuple[SpectOutput, ...], BeforeValidator(listed), Field(min_length=1)] = ("nm",)
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    model: Literal["views", "paper"] = "views"
     weights: Place | None = None
 
 
 class PetOptions(Table):
+    density_map: bool = False
+    departure_map: bool = False
+    model: Literal["density", "highresnet"] = "density"
     weights: Place | None = None
 
 
@@ -156,6 +160,11 @@ class Route(Table):
     def _has_a_purpose(self) -> Self:
         if self.engine is None and (self.send_to or not self.forward_to):
             raise ValueError("give an 'engine' with 'send_to' for results, or 'forward_to' for the originals")
+        for key, options in (("spect", self.spect), ("pet", self.pet)):
+            if options.model in ("paper", "highresnet") and options.weights is None:
+                raise ValueError(
+                    f"no weights ship for the model '{options.model}': train some, and give '{key}.weights'"
+                )
         if stray := self.model_fields_set & {"spect", "pet"} - {self.engine}:
             raise ValueError(f"the '{stray.pop()}' options would be ignored: remove them, or change 'engine'")
         return self

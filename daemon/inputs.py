@@ -1,10 +1,12 @@
 """Finding the series in the paths that a command was given."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from photopeak.config.settings import Settings
+from photopeak.core.dicom import pet
 from photopeak.core.dicom.series import Series, collect, walk
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.spect.interfile import is_header
@@ -27,6 +29,16 @@ class Inputs:
         if found.compute is None:
             raise Unrouted(routing.OWN_OUTPUT if found.own_output else "No route with an engine matches it.")
         return Request(series, [other for other in self.series if series.is_related(other)], found.compute, settings)
+
+    def uncorrected_pet(self, settings: Settings) -> list[Request]:
+        requests = []
+        for series in sorted((one for one in self.series if one.modality == "PT"), key=lambda one: one.uid):
+            with suppress(NotApplicable):
+                pet.check_whole_and_uncorrected(series)
+                requests.append(self.request(series, settings))
+        if not requests:
+            raise InputError("The input holds no uncorrected PET that a route takes. `photopeak inspect` says why.")
+        return requests
 
     def only_spect_scan(self, settings: Settings) -> Plan:
         plans = [

@@ -6,26 +6,32 @@ from pathlib import Path
 import numpy as np
 
 from photopeak.config.settings import Settings
-from photopeak.core.arrays import Progress
-from photopeak.core.dicom import ct, pet, stack, tags
+from photopeak.core.arrays import Floats, Progress
+from photopeak.core.dicom import pet, tags
 from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError
-from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.pet.correction import on_working_grid
 from photopeak.core.simulation.sets import Case, TrainingSet
+from photopeak.daemon.engines.pet_scans import Scan, read_density, read_twin, read_uncorrected
 from photopeak.daemon.engines.spect_physics import physics_of
 from photopeak.daemon.engines.spect_scans import read_bed
 from photopeak.daemon.inputs import Inputs, gather, label
+from photopeak.models.baselines.highresnet import TYPICAL_CORRECTION
+from photopeak.models.task import Task
 
 _SLAB_ROWS, _SLAB_SLICES = 32, 48
 _VALIDATION_EVERY = 5
 
 
-def build(kind: str, paths: Sequence[Path], folder: Path, progress: Progress) -> list[str]:
+def build(task: Task, paths: Sequence[Path], folder: Path, progress: Progress) -> list[str]:
     """Fill `folder`, keeping every fifth patient for validation. Returns why each unused series was left out."""
     inputs, cases, left_out = gather(paths, None), TrainingSet(folder), []
-    modality, make = {"spect": ("NM", _spect_cases), "pet": ("PT", _pet_cases)}[kind]
+    if task.name not in _MAKERS:
+        raise InputError(
+            f"The model '{task.name}' learns from a simulated set only. Make one with `photopeak simulate`."
+        )
+    modality, make = _MAKERS[task.name]
     chosen = sorted((one for one in inputs.series if one.modality == modality), key=lambda one: one.uid)
     patients: dict[str, int] = {}
     written = 0
@@ -43,7 +49,7 @@ def build(kind: str, paths: Sequence[Path], folder: Path, progress: Progress) ->
         raise InputError(
             f"Usable scans of {len(patients)} patient(s) were found, and 2 are needed. {' '.join(left_out[:1])}"
         )
-    cases.describe({"kind": kind, "site_patients": len(patients)})
+    cases.describe({"kind": task.kind, "site_patients": len(patients)})
     return left_out
 
 
@@ -65,19 +71,32 @@ def _spect_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
                 yield {"views": slab, "pixel_mm": np.array(projections.pixel_mm), "measured": np.array(1.0)}
 
 
-def _pet_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
-    pet.check_uncorrected(series.header)
-    partners = [one for one in inputs.series if one.frame_uid == series.frame_uid and ct.is_volume(one)]
-    if not partners or not series.frame_uid:
+def _density_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
+    scan = read_uncorrected(series)
+    image, field_mm = on_working_grid(scan.image.upright())
+    if (found := read_density(series, inputs.series, image.grid)) is None:
         raise InputError("No CT shares its frame of reference.")
-    image = on_working_grid(stack.stack(*stack.in_order(series.read())).upright())[0]
-    scan = ct.read_ct(max(partners, key=lambda one: len(one.paths)))
-    density, covered = mu_per_cm(scan.on(image.grid)[0], 511) / water_mu_per_cm(511), scan.covered_slices(image.grid)
-    if len(covered) < 16:
-        raise InputError("Its CT covers under 10 cm of it.")
-    turns = pet.quarter_turns_to_couch(series.header)
+    for case in _slabs(scan, found[1], image=image.values, density=found[0].values):
+        yield case | {"field_mm": np.array(field_mm)}
+
+
+def _activity_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
+    scan = read_uncorrected(series)
+    if (twin := read_twin(series, scan, inputs.series)) is None:
+        raise InputError("It has no CT-corrected twin.")
+    image = on_working_grid(scan.image.upright())[0]
+    activity = np.maximum(twin.image.resampled(image.grid).values, 0)
+    if len(covered := np.flatnonzero(activity.any(axis=(1, 2)))) < 16:
+        raise InputError("Its twin covers under 10 cm of it.")
+    activity *= TYPICAL_CORRECTION * image.values[covered].sum() / activity.sum()
+    yield from _slabs(scan, range(covered[0], covered[-1] + 1), image=image.values, activity=activity)
+
+
+def _slabs(scan: Scan, covered: range, **volumes: Floats) -> Iterator[Case]:
+    turns = pet.quarter_turns_to_couch(scan.header)
     for first in _starts(covered.start, covered.stop, _SLAB_SLICES):
         slab = slice(first, min(first + _SLAB_SLICES, covered.stop))
-        yield {
-            name: np.rot90(one[slab], turns, (1, 2)) for name, one in (("image", image.values), ("density", density))
-        }
+        yield {name: np.rot90(one[slab], turns, (1, 2)) for name, one in volumes.items()}
+
+
+_MAKERS = {"views": ("NM", _spect_cases), "density": ("PT", _density_cases), "highresnet": ("PT", _activity_cases)}

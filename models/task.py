@@ -39,3 +39,4 @@ class Task:
     first_stage: FirstStage | None = None
     adam_rate: float | None = None
     """A published model is trained by plain Adam, as its paper did."""
+    most_cases: int | None = None

@@ -62,10 +62,16 @@ def _quickly(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has)
 
 
+def _mean(losses: Sequence[float]) -> float:
+    return float(np.mean(losses or [np.nan]))
+
+
 def _validation_loss(task: Task, network: nn.Module, paths: Sequence[Path], device: torch.device) -> float:
-    batches = _batches(task, np.random.default_rng(0), map(_reader(task, network), paths[:64]), device)
+    batches = _batches(
+        task, np.random.default_rng(0), map(_reader(task, network), paths[: 4 * task.cases_per_round]), device
+    )
     with torch.no_grad():
-        return float(np.mean([task.loss(network.eval(), batch).item() for batch in batches]))
+        return _mean([task.loss(network.eval(), batch).item() for batch in batches])
 
 
 def validate(task: Task, data: Path, path: Path) -> float:
@@ -92,7 +98,7 @@ def train(
 ) -> None:
     """Train for `rounds` and write the weights to `out`. A stopped run goes on from the checkpoint beside `out`."""
     cases = TrainingSet(data)
-    recipe, training, validation = cases.recipe, cases.paths("training"), cases.paths("validation")
+    recipe, training, validation = cases.recipe, cases.paths("training")[: task.most_cases], cases.paths("validation")
     if recipe["kind"] != task.kind or not training or not validation:
         raise InputError(f"{data} holds too few {task.kind} cases: fill it with `photopeak simulate {task.kind}`.")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -107,7 +113,7 @@ def train(
     network = task.network()
     if start_from is not None:
         weights.restore(network, task.name, start_from)
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    weights.channels_last(network.to(device))
     optimiser = Optimiser(network, only_adam=task.adam_rate is not None)
     done, step, seconds = 0, 0, 0.0
     if checkpoint.exists():
@@ -140,6 +146,6 @@ def train(
             place = {"done": number, "step": step, "cpu_seconds": round(time.process_time() - began)}
             weights.write(out, network.state_dict(), run | place | {"validation_loss": score})
             weights.write(checkpoint, network.state_dict() | optimiser.state, {"run": run} | place)
-        report(Report(task.name, number, rounds, float(np.mean(losses)), score))
+        report(Report(task.name, number, rounds, _mean(losses), score))
     checkpoint.unlink(missing_ok=True)
     first_out.unlink(missing_ok=True)

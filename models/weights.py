@@ -51,10 +51,15 @@ def restore(network: nn.Module, name: str, path: Path) -> None:
     network.load_state_dict(tensors)
 
 
+def channels_last(network: nn.Module) -> None:
+    solid = any(isinstance(layer, nn.Conv3d) for layer in network.modules())
+    network.to(memory_format=torch.channels_last_3d if solid else torch.channels_last)  # type: ignore[call-overload]
+
+
 @lru_cache(maxsize=8)
 def load(name: str, build: Callable[[], nn.Module], path: Path | None = None) -> Model:
     """The model `name`, with its shipped weights or those at `path`."""
     path = path or SHIPPED / f"{name}.safetensors"
     restore(network := build(), name, path)
-    network.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    channels_last(network.eval().requires_grad_(False))
     return Model(name, hashlib.sha256(path.read_bytes()).hexdigest(), network)

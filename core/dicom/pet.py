@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from pydicom import Dataset, uid
 
-from photopeak.core.dicom import tags
+from photopeak.core.dicom import enhanced_pet, tags
+from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
 
 _NAMED_UNCORRECTED = re.compile(r"(?<![A-Z])(NAC|NO[N]?[ _-]?(AC|ATT\w*)|UNCORR\w*)(?![A-Z])")
@@ -23,7 +24,20 @@ class Evidence:
         return None if bool(self.of_correction) == bool(self.against) else bool(self.of_correction)
 
 
+def read_slices(series: Series) -> list[Dataset]:
+    return [
+        one
+        for read in series.read()
+        for one in (enhanced_pet.slices(read) if enhanced_pet.is_enhanced(read) else [read])
+    ]
+
+
+def _as_slice(header: Dataset) -> Dataset:
+    return enhanced_pet.first_header(header) if enhanced_pet.is_enhanced(header) else header
+
+
 def correction_evidence(header: Dataset) -> Evidence:
+    header = _as_slice(header)
     applied, units = tags.words(header, "CorrectedImage"), tags.text(header, "Units")
     method = tags.text(header, "AttenuationCorrectionMethod").upper()
     has_method = method not in ("", "NONE", "NO") and not _NAMED_UNCORRECTED.search(method)
@@ -55,10 +69,10 @@ def correction_evidence(header: Dataset) -> Evidence:
 def check_uncorrected(header: Dataset) -> None:
     """Refuse all but a static PET volume that is known to be uncorrected."""
     with tags.parsing("The PET header"):
+        header = _as_slice(header)
         evidence, kind = correction_evidence(header), tags.words(header, "SeriesType")
         sop_class = tags.text(header, "SOPClassUID")
-    enhanced = sop_class in (uid.EnhancedPETImageStorage, uid.LegacyConvertedEnhancedPETImageStorage)
-    if sop_class != uid.PositronEmissionTomographyImageStorage and not enhanced:
+    if sop_class not in (uid.PositronEmissionTomographyImageStorage, *enhanced_pet.CLASSES):
         raise NotApplicable("This is not a PET image. The PET engine needs the uncorrected slices.")
     if evidence.corrected:
         raise NotApplicable(f"It is already attenuation-corrected: {evidence.of_correction[0]}. Send the NAC series.")
@@ -69,10 +83,14 @@ def check_uncorrected(header: Dataset) -> None:
         raise InputError(
             f"It may already be attenuation-corrected: {doubt}. Export the NAC series with its tags intact."
         )
-    if enhanced:
-        raise InputError("This is Enhanced PET, which cannot be corrected. Export it as classic PET slices.")
     if kind[:1] in (["DYNAMIC"], ["GATED"]):
         raise InputError(f"This is a {kind[0].lower()} series. Send a static reconstruction.")
+
+
+def check_whole_and_uncorrected(series: Series) -> None:
+    check_uncorrected(series.header)
+    if series.complete is False:
+        raise InputError(f"The series is incomplete: {len(series.paths)} of {series.expected} objects. Send the rest.")
 
 
 def quarter_turns_to_couch(header: Dataset) -> int:

@@ -1,15 +1,17 @@
 """Writing PET slices: corrected PET, and SPECT in PET's clothes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset, uid
 
 from photopeak.core.arrays import Floats
-from photopeak.core.dicom import building, tags
+from photopeak.core.dicom import building, enhanced_pet, suv, tags
 from photopeak.core.dicom.building import item, put
-from photopeak.core.dicom.provenance import Provenance
+from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.volume import Volume
 
 _OF_NM_ONLY = (
@@ -32,23 +34,46 @@ def _as_slice(header: Dataset, instance_uid: str, values: Floats) -> Dataset:
     return put(building.ensure(header, _TYPE_2), Modality="PT", RescaleIntercept=0, RescaleSlope=slope)
 
 
-def corrected_slices(sources: Sequence[Dataset], values: Floats, provenance: Provenance) -> list[Dataset]:
-    """One slice for each of `sources`, in its place. The units are proportional, so that no viewer shows an SUV."""
-    slices = []
+def _in_place_of(
+    sources: Sequence[Dataset], values: Floats, provenance: Provenance, output: str, description: str, **changed: Any
+) -> list[Dataset]:
+    """One slice for each of `sources`."""
+    slices, reference = [], suv.vendor_decay_reference(sources[0])
     for index, (source, plane) in enumerate(zip(sources, values, strict=True)):
-        header = provenance.derive(source, [source], "corrected", "AI attenuation-corrected, no CT")
-        kept = [word for word in tags.words(source, "CorrectedImage") if word != "DCAL"]
-        building.drop(header, ("DoseCalibrationFactor", "ScatterFractionFactor"))
-        put(
-            header,
-            ImageType=["DERIVED", "PRIMARY"],
-            Units="PROPCNTS",
-            CorrectedImage=list(dict.fromkeys([*kept, "ATTN", "SCAT"])),
-            AttenuationCorrectionMethod="Photopeak: neural-network density, no CT",
-            ScatterCorrectionMethod="Photopeak: convolution model",
-        )
-        slices.append(_as_slice(header, provenance.uid("corrected", index), plane))
+        header = provenance.derive(source, [source], output, description)
+        building.drop(header, ("DoseCalibrationFactor", "ScatterFractionFactor", *enhanced_pet.ONLY_ENHANCED))
+        put(header, ImageType=["DERIVED", "PRIMARY"], NumberOfSlices=len(sources), **changed)
+        if tags.text(source, "SOPClassUID") in enhanced_pet.CLASSES:
+            put(header, ImageIndex=index + 1, InstanceNumber=index + 1)
+        if reference and changed["Units"] == "BQML":  # The private tag that held it is gone.
+            building.put_moment(header, "Series", reference)
+        slices.append(_as_slice(header, provenance.uid(output, index), plane))
     return slices
+
+
+def corrected_slices(
+    sources: Sequence[Dataset], values: Floats, provenance: Provenance, *, becquerels: bool
+) -> list[Dataset]:
+    """Unless they are `becquerels`, the units are proportional, so that no viewer shows an SUV."""
+    kept = [word for word in tags.words(sources[0], "CorrectedImage") if word != "DCAL"]
+    return _in_place_of(
+        *(sources, values, provenance, "corrected", "AI attenuation-corrected, no CT"),
+        Units="BQML" if becquerels else "PROPCNTS",
+        CorrectedImage=list(dict.fromkeys([*kept, "ATTN", "SCAT", *["DCAL"] * becquerels])),
+        AttenuationCorrectionMethod="Photopeak: neural network, no CT",
+        ScatterCorrectionMethod="Photopeak: convolution model",
+    )
+
+
+def attenuation_slices(sources: Sequence[Dataset], mu_per_cm: Floats, provenance: Provenance) -> list[Dataset]:
+    """In the PET class and in 1/cm, so that nothing can take it for a CT."""
+    summary = "The attenuation at 511 keV that a neural network estimated from uncorrected PET. It is not a CT."
+    provenance = replace(provenance, summary=summary, steps=[Step.AI_DENSITY], parameters={"units": "1/cm"})
+    return _in_place_of(sources, mu_per_cm, provenance, "density", "AI attenuation map, not a CT", Units="1CM")
+
+
+def ratio_slices(sources: Sequence[Dataset], percent: Floats, provenance: Provenance) -> list[Dataset]:
+    return _in_place_of(sources, percent, provenance, "ratio", "CTAC over AI, %", Units="PCNT")
 
 
 def as_slices(

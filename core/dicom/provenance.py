@@ -138,6 +138,7 @@ class Provenance:
                 ReferencedSOPClassUID=one.SOPClassUID,
                 ReferencedSOPInstanceUID=one.SOPInstanceUID,
                 PurposeOfReferenceCodeSequence=[code("121322", "DCM", "Source image for image processing operation")],
+                **({"ReferencedFrameNumber": one.ReferencedFrameNumber} if "ReferencedFrameNumber" in one else {}),
             )
             for one in images
             if "SOPInstanceUID" in one
@@ -147,7 +148,7 @@ class Provenance:
         if output != "projections":  # The vendor's software takes only its own camera's projections.
             drop(derived, ("DeviceSerialNumber", "StationName"))
             put(derived, Manufacturer=MANUFACTURER, ManufacturerModelName=MANUFACTURER, SoftwareVersions=VERSION)
-        offset = {"pet": 2000, "projections": 3000}.get(output, 1000)
+        offset = {"pet": 2000, "density": 2000, "projections": 3000, "ratio": 3000}.get(output, 1000)
         # A warning comes first, where a narrow list of series still shows it.
         flag = f"QC! {self.warnings[0]}{'+' * (len(self.warnings) > 1)} " if self.warnings else ""
         put(

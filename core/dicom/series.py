@@ -67,6 +67,8 @@ class Series:
 
 def expected_objects(header: Dataset) -> int | None:
     """How many objects the series says that it has. CT does not say."""
+    if "ConcatenationUID" in header:
+        return int(tags.number(header, "InConcatenationTotalNumber") or 0) or None
     if tags.text(header, "SOPClassUID") != uid.PositronEmissionTomographyImageStorage:
         return 1 if tags.text(header, "Modality") in ("NM", "PT") and "NumberOfFrames" in header else None
     kind = next(iter(tags.words(header, "SeriesType")), "")

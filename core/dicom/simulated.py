@@ -28,9 +28,12 @@ def _header(study: str, series: str, started: datetime) -> Dataset:
     )
 
 
-def nm_object(study: str, series: str, projections: Projections, collimator: str) -> Dataset:
+def nm_object(study: str, series: str, projections: Projections, collimator: str, isotope: str = "") -> Dataset:
     header = _header(study, series, projections.started or datetime.now())
     put(header, DetectorInformationSequence=[item(CollimatorGridName=collimator)])
+    if isotope:
+        nuclide = building.code(isotope, "99PHOTOPEAK", isotope)
+        put(header, RadiopharmaceuticalInformationSequence=[item(RadionuclideCodeSequence=[nuclide])])
     return as_tomo(header, stable_uid(study, series, 0), projections, derived=False)
 
 

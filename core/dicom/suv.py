@@ -21,7 +21,7 @@ def suv_max(datasets: Sequence[Dataset]) -> float | None:
         starts = [start for one in datasets if (start := tags.moment(one, "Acquisition"))]
         highest = -math.inf
         for one in datasets:
-            if (factor := _suv_per_unit(one, min(starts, default=None))) is None:
+            if (factor := suv_per_unit(one, min(starts, default=None))) is None:
                 return None
             value = files.pixels(one).max() * (tags.number(one, "RescaleSlope") or 1)
             highest = max(highest, factor * (value + (tags.number(one, "RescaleIntercept") or 0)))
@@ -33,28 +33,34 @@ def weight_kg(image: Dataset) -> float | None:
     return None if weight <= 1 else weight / 1000 if weight > 1000 else weight
 
 
-def _suv_per_unit(image: Dataset, first_acquired: datetime | None) -> float | None:
+def suv_per_unit(image: Dataset, first_acquired: datetime | None) -> float | None:
     units, body_kg = tags.text(image, "Units"), weight_kg(image)
     kind = "BSA" if units == "CM2ML" else tags.text(image, "SUVType") or "BW"
     if units == "GML" and kind == "BW":
         return 1.0
-    bq_per_unit = 1.0 if units == "BQML" else 0.0
-    if units == "CNTS":
-        to_suv, to_bq = (tags.private_numbers(image, 0x7053, "PHILIPS", offset, 1).sum() for offset in (0x00, 0x09))
-        if to_suv > 0:
-            return float(to_suv)
-        bq_per_unit = float(to_bq)
+    if units == "CNTS" and (to_suv := _philips_factor(image, 0x00)) > 0:
+        return to_suv
     if body_kg is None:
         return None
     if units in ("GML", "CM2ML"):
         height = tags.number(image, "PatientSize") or 0
         size_kg = body_size_kg(kind, body_kg, height * 100 if height < 3 else height, tags.text(image, "PatientSex"))
         return size_kg and body_kg / size_kg
-    dose_bq = _dose_bq(image, first_acquired) if bq_per_unit > 0 else None
-    return bq_per_unit * body_kg * 1000 / dose_bq if dose_bq else None
+    dose = dose_bq(image, first_acquired) if (becquerels := bq_per_unit(image)) > 0 else None
+    return becquerels * body_kg * 1000 / dose if dose else None
 
 
-def _dose_bq(image: Dataset, first_acquired: datetime | None) -> float | None:
+def _philips_factor(image: Dataset, offset: int) -> float:
+    return float(tags.private_numbers(image, 0x7053, "PHILIPS", offset, 1).sum())
+
+
+def bq_per_unit(image: Dataset) -> float:
+    """0 if the tags do not say."""
+    units = tags.text(image, "Units")
+    return _philips_factor(image, 0x09) if units == "CNTS" else float(units == "BQML")
+
+
+def dose_bq(image: Dataset, first_acquired: datetime | None) -> float | None:
     """The injected activity, decayed to the time that the image's values refer to."""
     drug = tags.first_item(image, "RadiopharmaceuticalInformationSequence")
     dose, half_life_s = (tags.number(drug, f"Radionuclide{what}") or 0 for what in ("TotalDose", "HalfLife"))

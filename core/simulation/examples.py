@@ -22,8 +22,10 @@ def placed(values: Floats, voxel_mm: float) -> Volume:
     return Volume(values, Grid.axial(values.shape, (voxel_mm,) * 3, first_mm).affine)
 
 
-def ct_of(phantom: Phantom) -> Volume:
-    return placed(np.maximum(phantom.density - 1, 2 * (phantom.density - 1)) * 1000, phantom.voxel_mm)
+def ct_of(phantom: Phantom, margin_mm: float = 0) -> Volume:
+    """With this much of the air around it."""
+    excess = np.pad(phantom.density, round(margin_mm / phantom.voxel_mm)) - 1
+    return placed(np.maximum(excess, 2 * excess) * 1000, phantom.voxel_mm)
 
 
 def lutetium_scan(

@@ -55,13 +55,24 @@ def nema_body(size: Size, voxel_mm: float) -> Floats:
     return _share(outline, voxel_mm) * _share(97 - np.abs(z), voxel_mm)
 
 
+def filled_jaszczak(size: Size, voxel_mm: float, level: float = 1.0) -> Phantom:
+    water = jaszczak(size, voxel_mm)
+    return Phantom(water * np.float32(level), water, voxel_mm)
+
+
+def filled_nema(size: Size, voxel_mm: float, level: float = 1.0, background: float = 0.0) -> Phantom:
+    """`background` is a share of the spheres' `level`."""
+    water, spheres = nema_body(size, voxel_mm), np.sum(nema_spheres(size, voxel_mm), axis=0)
+    return Phantom((spheres + background * (water - spheres)) * np.float32(level), water, voxel_mm)
+
+
 def fill(rng: Generator, filling: str, water: Floats, voxel_mm: float) -> Floats:
     """The activity in a tank of `water`, for one of FILLINGS."""
     z, y, x = axes_mm(water.shape, voxel_mm)
     activity = np.full(water.shape, 1 if filling == "cold" else rng.choice([0.0, 0.1, 1.0]), np.float32)
     if filling in ("shapes", "cold"):
         for place in rng.choice(np.flatnonzero(water > 0.5), rng.integers(10, 26)):
-            centre, radius = np.array(np.unravel_index(place, water.shape)), log_uniform(rng, 5, 32) / voxel_mm
+            centre, radius = np.array(np.unravel_index(place, water.shape), float), log_uniform(rng, 5, 32) / voxel_mm
             box, share = shapes.place(rng, shapes.SHAPES[rng.integers(3)], water.shape, centre, radius)
             activity[box] += share * ((filling == "shapes") * log_uniform(rng, 1.5, 12) - activity[box])
     elif filling == "spheres":

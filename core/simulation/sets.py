@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,8 @@ Case = dict[str, Floats]
 _VALIDATION_EVERY = 20
 
 
-def spect_case(rng: Generator, bodies: Sequence[Body]) -> Case:
-    views, pixel_mm = spect.random_scan(rng, bodies)
+def spect_case(rng: Generator, bodies: Sequence[Body], *, monte_carlo: bool = False) -> Case:
+    views, pixel_mm = spect.random_scan(rng, bodies, monte_carlo=monte_carlo)
     return {"views": views.astype(np.float16), "pixel_mm": np.array(pixel_mm)}
 
 
@@ -50,11 +51,13 @@ def simulate(
     cases: int,
     seed: int = 0,
     held_out: Sequence[str] = (),
+    monte_carlo_every: int = 0,
     progress: Progress = no_progress,
 ) -> None:
     """Fill `folder` with `cases` cases, keeping those already there. Every 20th is for validation.
 
-    Validation cases come from the `held_out` bodies, by default every sixth, and no others do.
+    Validation cases come from the `held_out` bodies, by default every sixth, and no others do. Every
+    `monte_carlo_every`th SPECT case is made by Monte Carlo.
     """
     bodies = read_bodies(anatomy)
     names = [body.name for body in bodies]
@@ -62,6 +65,7 @@ def simulate(
     if not set(held_out) < set(names):
         raise InputError(f"Hold out some, but not all, of the bodies in {anatomy}: {', '.join(names)}.")
     recipe = {"kind": kind, "seed": seed, "bodies": names, "held_out": held_out}
+    recipe |= {"monte_carlo_every": monte_carlo_every} if monte_carlo_every else {}
     made = TrainingSet(folder)
     if (folder / "set.json").exists() and made.recipe != recipe:
         raise InputError(f"{folder} holds a set made with other settings: choose another folder.")
@@ -70,7 +74,9 @@ def simulate(
         validation = index % _VALIDATION_EVERY == 0
         if not made.path(index, validation=validation).exists():
             mine = [body for body in bodies if (body.name in held_out) == validation]
-            made.write(index, _MAKERS[kind](np.random.default_rng([seed, index]), mine), validation=validation)
+            slow = monte_carlo_every and (index + 1) % monte_carlo_every == 0
+            make = partial(spect_case, monte_carlo=True) if slow else _MAKERS[kind]
+            made.write(index, make(np.random.default_rng([seed, index]), mine), validation=validation)
         progress((index + 1) / cases)
 
 

@@ -10,15 +10,19 @@ from photopeak.core.arrays import Floats, blur, centred
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.simulation.anatomy import Body
+from photopeak.core.simulation.monte_carlo import scan
+from photopeak.core.simulation.monte_carlo.acquisition import windows_for
+from photopeak.core.simulation.monte_carlo.camera import Camera
 from photopeak.core.simulation.objects import random_object
 from photopeak.core.simulation.patients import random_patient
 from photopeak.core.simulation.phantom import Phantom
 from photopeak.core.simulation.random import log_uniform
 from photopeak.core.simulation.uptake import random_uptake
-from photopeak.core.spect.collimator import Response
+from photopeak.core.spect.collimator import Collimator, Response
 from photopeak.core.spect.projector import Orbit, SpectProjector
 
 _SLAB_ROWS, _SLAB_MARGIN = 32, 4
+_PHOTONS = 400_000
 # Hole and length in mm, and energy in keV: low-, medium- and high-energy collimators with their isotopes.
 _RESPONSES = (
     *((1.5, 35, 140), (1.11, 24, 140), (1.45, 24, 159)),
@@ -58,7 +62,7 @@ def contoured_orbit(phantom: Phantom, angles_rad: Floats, clearance_mm: float) -
     return Orbit(angles_rad, (np.outer(np.sin(angles_rad), x) + np.outer(np.cos(angles_rad), y)).max(1) + clearance_mm)
 
 
-def random_scan(rng: Generator, bodies: Sequence[Body]) -> tuple[Floats, float]:
+def random_scan(rng: Generator, bodies: Sequence[Body], *, monte_carlo: bool = False) -> tuple[Floats, float]:
     """A slab of noise-free views [view, row, column] over a full turn, of mean 1, and its pixel size in mm."""
     pixel_mm = rng.choice([rng.uniform(3.9, 5), rng.uniform(2.6, 4), rng.uniform(5, 10)], p=[0.65, 0.22, 0.13])
     columns = 128 if pixel_mm < 5.5 else 96 if pixel_mm < 7 else 64
@@ -71,8 +75,17 @@ def random_scan(rng: Generator, bodies: Sequence[Body]) -> tuple[Floats, float]:
         orbit = Orbit(angles, np.full(count, orbit.radii_mm.max()))
     hole_mm, length_mm, energy_kev = _RESPONSES[rng.integers(len(_RESPONSES))]
     response = Response(hole_mm * rng.uniform(0.9, 1.15), length_mm, energy_kev, rng.uniform(3.3, 4.5))
-    exposure = expose(phantom, orbit, response, scatter_fraction=rng.uniform(0.12, 0.5), scatter_mm=rng.uniform(14, 35))
-    views = (exposure.primary + exposure.scatter)[:, _SLAB_MARGIN:-_SLAB_MARGIN]
+    if monte_carlo:
+        camera = Camera(Collimator(response.hole_mm, length_mm, response.intrinsic_fwhm_mm), septa_mm=1)
+        detector = (((energy_kev, 1.0),), camera, windows_for([energy_kev], sides=False), orbit)
+        views = scan.expose(
+            rng, phantom, *detector, frame=(_SLAB_ROWS, columns), pixel_mm=pixel_mm, photons=_PHOTONS
+        ).total[0]
+    else:
+        exposure = expose(
+            phantom, orbit, response, scatter_fraction=rng.uniform(0.12, 0.5), scatter_mm=rng.uniform(14, 35)
+        )
+        views = (exposure.primary + exposure.scatter)[:, _SLAB_MARGIN:-_SLAB_MARGIN]
     return _with_detector_flaws(rng, views / views.mean(), pixel_mm), float(pixel_mm)
 
 

@@ -1,13 +1,10 @@
 """A camera's sensitivity, which turns counts into becquerels."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from photopeak.core.errors import InputError
-
-FORMAT = 1
+from photopeak.core import calibration
 
 
 @dataclass(frozen=True)
@@ -23,10 +20,6 @@ class Setup:
     windows: str
     scatter: str
 
-    @property
-    def file_name(self) -> str:
-        return f"spect-{hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()[:16]}.json"
-
 
 @dataclass(frozen=True)
 class Calibration:
@@ -36,23 +29,15 @@ class Calibration:
     """When the phantom was, in ISO format."""
 
     def save(self, folder: Path) -> Path:
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / "partial"
-        partial.write_text(json.dumps({"format": FORMAT} | asdict(self), indent=2))
-        return partial.replace(folder / self.setup.file_name)
+        return calibration.save(folder, "spect", self)
+
+
+def _built(stored: dict[str, Any]) -> Calibration:
+    if not 0 < (cps_per_mbq := float(stored["cps_per_mbq"])) < 1e6:
+        raise ValueError
+    return Calibration(Setup(**stored["setup"]), cps_per_mbq, str(stored["scanned"]))
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:
-    path = folder / setup.file_name
-    if not path.is_file():
-        return None
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise InputError(f"{path} was written by a later Photopeak. Upgrade, or calibrate again.")
-        calibration = Calibration(Setup(**stored["setup"]), float(stored["cps_per_mbq"]), str(stored["scanned"]))
-        if calibration.setup == setup and 0 < calibration.cps_per_mbq < 1e6:
-            return calibration
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        pass
-    raise InputError(f"The calibration {path} is damaged. Run `photopeak calibrate spect` again.")
+    path = calibration.path_of(folder, "spect", setup)
+    return calibration.load(path, "spect", _built) if path.is_file() else None

@@ -45,7 +45,7 @@ class Kernel:
 def kernel(lines: scan.Emissions, window: Window, collimator: Collimator) -> Kernel:
     """From a point source in a sea of water. Photons of higher lines that scatter down into the window count too."""
     camera, rng = Camera(collimator, septa_mm=0), np.random.default_rng(0)
-    least_kev, sea = camera.least_kev([window]), Phantom(*np.ones((2, 1, 1, 1), np.float32), voxel_mm=2000.0)
+    least_kev, sea = camera.least_kev([window]), Phantom(np.ones((1, 1, 1)), np.ones((1, 1, 1)), 2000.0)
     emissions = scan.emit(rng, sea, tuple(line for line in lines if line[0] > least_kev), _PHOTONS)
     emissions[:, :3] = rng.uniform(-VOXEL_MM / 2, VOXEL_MM / 2, (_PHOTONS, 3)) * (1, 1, 0)
     tables = (cross_sections.water(), cross_sections.form_factor(), camera.counted([window], max(lines)[0]))
@@ -124,7 +124,8 @@ def tracking(model: Esse, counts: Floats, pixel_mm: float) -> Callable[[Floats],
     """The model, for a reconstruction of `counts` that asks it again after each pass.
 
     A volume that was fitted with too little scatter predicts too much. Where scatter outweighs the primary counts
-    that swing would grow, so each answer shares out the measured counts between the two. Once settled it is the model's.
+    that swing would grow, so each answer shares out the measured counts between the two. Once settled, it is the
+    model's own.
     """
     measured = blur(counts, *[_MEASURED_SIGMA_MM / pixel_mm] * 2) + np.float32(1e-6 * counts.mean())
     scatter: Floats = np.zeros_like(measured)

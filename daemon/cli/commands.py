@@ -11,6 +11,10 @@ from typer import Argument, Option
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 calibrate = typer.Typer(no_args_is_help=True, help="Measure a scanner's sensitivity, so that results are in Bq/mL.")
 app.add_typer(calibrate, name="calibrate")
+simulate = typer.Typer(no_args_is_help=True, help="Simulate a training set, or one SPECT scan by Monte Carlo.")
+app.add_typer(simulate, name="simulate")
+evaluate = typer.Typer(no_args_is_help=True, help="Measure how well an engine does, in a report with pictures.")
+app.add_typer(evaluate, name="evaluate")
 
 Config = Annotated[Path, Option(help="The TOML config file.", metavar="FILE")]
 OptionalConfig = Annotated[
@@ -20,12 +24,24 @@ Inputs = Annotated[list[Path], Argument(help="Files, and folders to search.", me
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Sender = Annotated[str | None, Option(help="The AE title that rules on the sender should see.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
+Anatomy = Annotated[Path, Option(help="A folder of labelled bodies.", metavar="DIR")]
+SetFolder = Annotated[Path, Option(help="The training set's folder. Cases that are there are kept.", metavar="DIR")]
+Cases = Annotated[int, Option(min=2, help="How many cases the set should have.")]
+HeldOut = Annotated[list[str] | None, Option(help="A body to keep for validation. May be repeated.")]
+Photons = Annotated[int, Option(min=1000, max=20_000_000, help="How many photons to follow.")]
+ReportFolder = Annotated[Path, Option(help="Where report.html and figures.json go.", metavar="DIR")]
 _TIMES = [f"%Y-%m-%d{gap}%H:%M{seconds}" for gap in "T " for seconds in ("", ":%S")]
 
 
 class Kind(StrEnum):
     spect = "spect"
     pet = "pet"
+
+
+class Subject(StrEnum):
+    torso = "torso"
+    nema = "nema"
+    jaszczak = "jaszczak"
 
 
 class Form(StrEnum):
@@ -178,19 +194,93 @@ def calibrate_spect(
     processing.calibrate_spect(paths, config, activity_mbq, measured_at, sender=sender)
 
 
-@app.command()
-def simulate(
-    kind: Kind,
-    anatomy: Annotated[Path, Option(help="A folder of labelled bodies.", metavar="DIR")],
-    out: Annotated[Path, Option(help="The training set's folder. Cases that are there are kept.", metavar="DIR")],
-    cases: Annotated[int, Option(min=2, help="How many cases the set should have.")] = 1200,
-    hold_out: Annotated[list[str] | None, Option(help="A body to keep for validation. May be repeated.")] = None,
+@calibrate.command("pet")
+def calibrate_pet(paths: Inputs, config: Config, sender: Sender = None) -> None:
+    """Derive a protocol's calibration, and its scanner's couch, from a few studies: uncorrected, corrected and CT."""
+    from photopeak.daemon.cli import evaluating
+
+    evaluating.calibrate_pet(paths, config, sender)
+
+
+@evaluate.command("spect")
+def evaluate_spect(
+    out: ReportFolder,
+    config: OptionalConfig = None,
+    cases: Annotated[int, Option(min=1, help="How many random phantoms to try the views on.")] = 8,
+    photons: Annotated[int, Option(min=1000, max=5_000_000, help="Scales how many photons are followed.")] = 1_000_000,
     seed: Seed = 0,
 ) -> None:
-    """Simulate a training set."""
+    """Repeat the SPECT paper's experiments on Monte Carlo data, with the first SPECT route's options."""
+    from photopeak.daemon.cli import evaluating
+
+    evaluating.spect(out, config, cases, photons, seed)
+
+
+@evaluate.command("pet")
+def evaluate_pet(paths: Inputs, out: ReportFolder, config: OptionalConfig = None, sender: Sender = None) -> None:
+    """Compare the correction of each uncorrected series with its CT-corrected twin."""
+    from photopeak.daemon.cli import evaluating
+
+    evaluating.pet(paths, out, config, sender)
+
+
+@simulate.command("spect")
+def simulate_spect(
+    anatomy: Anatomy,
+    out: SetFolder,
+    cases: Cases = 1200,
+    hold_out: HeldOut = None,
+    monte_carlo_every: Annotated[int, Option(min=0, help="Make every Nth case by Monte Carlo.", metavar="N")] = 0,
+    seed: Seed = 0,
+) -> None:
+    """Simulate a training set for view synthesis."""
     from photopeak.daemon.cli import learning
 
-    learning.simulate(kind, anatomy, out, cases, hold_out or [], seed)
+    learning.simulate("spect", anatomy, out, cases, hold_out or [], seed, monte_carlo_every)
+
+
+@simulate.command("pet")
+def simulate_pet(
+    anatomy: Anatomy, out: SetFolder, cases: Cases = 1200, hold_out: HeldOut = None, seed: Seed = 0
+) -> None:
+    """Simulate a training set for PET correction."""
+    from photopeak.daemon.cli import learning
+
+    learning.simulate("pet", anatomy, out, cases, hold_out or [], seed)
+
+
+@simulate.command("scan")
+def simulate_scan(
+    out: Annotated[Path, Option(help="A new folder for the projections and the CT.", metavar="DIR")],
+    phantom: Subject = Subject.torso,
+    isotope: str = "Lu-177",
+    camera: Annotated[str, Option(help="A name from the camera tables.")] = "siemens",
+    collimator: Annotated[str | None, Option(help="By default the first that suits the isotope.")] = None,
+    activity_mbq: Annotated[float, Option(min=0.01, max=50_000, help="At the start of the scan.")] = 1000,
+    views: Annotated[int, Option(min=4, max=360)] = 120,
+    seconds: Annotated[float, Option(min=0.1, max=600, help="For each view.")] = 20,
+    scatter_windows: bool = True,
+    photons: Photons = 1_000_000,
+    config: OptionalConfig = None,
+    seed: Seed = 0,
+) -> None:
+    """Simulate a SPECT scan by Monte Carlo, and write it as NM TOMO with a matching CT."""
+    from photopeak.daemon.cli import scanning
+
+    scanning.scan(
+        out,
+        config,
+        phantom=phantom,
+        isotope=isotope,
+        make=camera,
+        collimator=collimator,
+        activity_mbq=activity_mbq,
+        views=views,
+        seconds=seconds,
+        sides=scatter_windows,
+        photons=photons,
+        seed=seed,
+    )
 
 
 @app.command()
@@ -200,11 +290,14 @@ def train(
         Path, Option(help="A set from `simulate`, or a folder of your own scans to fine-tune on.", metavar="DIR")
     ],
     out: Annotated[Path, Option(help="The weights file. The same command resumes a stopped run.", metavar="FILE")],
-    rounds: Annotated[int | None, Option(min=1, help="Of 16 batches each: 1500, or 100 to fine-tune.")] = None,
+    rounds: Annotated[int | None, Option(min=1, help="By default 1500, or 100 to fine-tune.")] = None,
+    model: Annotated[
+        str | None, Option(help="A paper's network instead of ours: u1 to u7 for SPECT, or highresnet.", metavar="NAME")
+    ] = None,
     start_from: Annotated[Path | None, Option(help="Weights to go on from.", metavar="FILE")] = None,
     seed: Seed = 0,
 ) -> None:
     """Train the SPECT view model or the PET density model."""
     from photopeak.daemon.cli import learning
 
-    learning.train(kind, data, out, rounds, start_from, seed)
+    learning.train(kind, model, data, out, rounds, start_from, seed)

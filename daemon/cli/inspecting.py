@@ -48,7 +48,7 @@ def _series(inputs: Inputs, series: Series, settings: Settings) -> dict[str, Any
         with suppress(InputError), tags.parsing("The header"):  # The reason is found below.
             report["attenuation_corrected"] = pet.correction_evidence(series.header).corrected
             if report["attenuation_corrected"] is not False:
-                report["suv_max"] = suv.suv_max(series.read())
+                report["suv_max"] = suv.suv_max(pet.read_slices(series))
     try:
         report |= {"complete": series.complete, "routes": routing.route(series, settings).verdicts}
         request = inputs.request(series, settings)

@@ -71,9 +71,9 @@ def check(config: Path) -> None:
     for route in settings.routes:
         if route.engine:
             model = (
-                views.load_model(route.spect.weights)
+                views.load_model(route.spect.weights, route.spect.model)
                 if route.engine == "spect"
-                else density.load_model(route.pet.weights)
+                else density.load_model(route.pet.weights, route.pet.model)
             )
             console.out.print(console.printable(f"Route {route.name}: model {model.name}, SHA-256 {model.sha256}."))
     failures = []

@@ -1,71 +1,189 @@
 """The PET engine."""
 
 import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from photopeak.config.quality import judge
-from photopeak.core.arrays import Progress
-from photopeak.core.dicom import pet, stack, suv
-from photopeak.core.dicom.pet_writing import corrected_slices
+from photopeak.config.settings import PetOptions
+from photopeak.core.arrays import Floats, Progress
+from photopeak.core.dicom import pet, pet_writing, suv
 from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.errors import InputError
+from photopeak.core.materials import water_mu_per_cm
+from photopeak.core.pet import calibration, comparison
+from photopeak.core.pet.comparison import Departure
+from photopeak.core.volume import Volume
+from photopeak.daemon.engines.pet_scans import Scan, read_twin, read_uncorrected
 from photopeak.daemon.engines.sheet import Sheet
 from photopeak.daemon.engines.work import Request, Result, Work, fingerprint, flagged
+
+if TYPE_CHECKING:
+    from photopeak.models.density.inference import Corrected
+    from photopeak.models.weights import Model
 
 
 def assess(request: Request) -> str:
     series = request.series
-    pet.check_uncorrected(series.header)
-    if series.complete is False:
-        raise InputError(f"The series is incomplete: {len(series.paths)} of {series.expected} images. Send the rest.")
+    pet.check_whole_and_uncorrected(series)
     return f"Uncorrected PET: {pet.correction_evidence(series.header).against[0]}."
 
 
+def correct(scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress) -> "Corrected":
+    from photopeak.models import correct_attenuation
+
+    return correct_attenuation(
+        scan.image,
+        quarter_turns=pet.quarter_turns_to_couch(scan.header),
+        scatter_range=pet.scatter_fraction_range(scan.header),
+        couch=couch,
+        model=options.model,
+        weights_path=options.weights,
+        progress=progress,
+    )
+
+
+@dataclass(eq=False)
+class Job:
+    """One series' correction, which is worked out once however many results need it."""
+
+    request: Request
+    scan: Scan
+    _done: "Corrected | None" = None
+
+    @cached_property
+    def model(self) -> "Model":
+        from photopeak.models.density.inference import load_model
+
+        return load_model(self.request.route.pet.weights, self.request.route.pet.model)
+
+    @cached_property
+    def setup(self) -> calibration.Setup:
+        return self.scan.setup(self.model.sha256)
+
+    @cached_property
+    def calibration(self) -> calibration.Calibration | None:
+        return calibration.find(self.request.settings.calibrations_dir, self.setup)
+
+    @cached_property
+    def twin(self) -> Scan | None:
+        return read_twin(self.request.series, self.scan, self.request.related)
+
+    @cached_property
+    def key(self) -> str:
+        route, scan = self.request.route, self.scan
+        outputs = (route.pet.density_map, route.report)
+        return fingerprint(scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, outputs)
+
+    def corrected(self, progress: Progress) -> tuple["Corrected", Volume]:
+        """With its image, in Bq/mL if there is a calibration."""
+        found = self.calibration
+        couch = np.array(found.couch, np.float32) if found and found.couch else None
+        self._done = done = self._done or correct(self.scan, self.request.route.pet, couch, progress)
+        return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
+
+
 def prepare(request: Request) -> list[Work]:
-    assess(request)
-    from photopeak.models.density.inference import correct_attenuation, load_model
+    job = Job(request, read_uncorrected(request.series))
+    works = [Work(job.key, lambda progress: _correction(job, progress))]
+    if request.route.pet.departure_map and (twin := job.twin):
+        key = fingerprint(twin.slices, job.key, twin.image.values)
+        works.append(Work(key, lambda progress: _comparison(job, twin, key, progress)))
+    return works
 
-    slices, affine = stack.in_order(request.series.read())
-    sources, image = [one.dataset for one in slices], stack.stack(slices, affine)
-    for source in (sources[0], sources[len(sources) // 2], sources[-1]):
-        pet.check_uncorrected(source)
-    model = load_model(request.route.pet.weights)
-    key = fingerprint(sources, "pet", image.values, model.sha256, request.route.report)
 
-    def run(progress: Progress) -> Result:
-        began = time.perf_counter()
-        turns = pet.quarter_turns_to_couch(sources[0])
-        done = correct_attenuation(
-            image,
-            quarter_turns=turns,
-            scatter_range=pet.scatter_fraction_range(sources[0]),
-            weights_path=request.route.pet.weights,
-            progress=progress,
-        )
-        scanner = done.scanner
-        timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
-        provenance = Provenance(
-            key,
-            "Attenuation and scatter corrected without CT: a neural network estimated the density of the body and "
-            f"couch from the uncorrected image, a scatter fraction of {scanner.scatter_fraction:.2f} and {timing}. "
-            "The image was multiplied by the resulting correction field. Values are proportional counts, not Bq/mL.",
-            [Step.AI_AC],
-            {
-                "scatter_fraction": round(scanner.scatter_fraction, 3),
-                "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
-                "field_mm": round(scanner.field_mm, 1),
-                "couch_quarter_turns": turns,
-                "units": "proportional counts",
-            },
-            sources[:1],
-            model=(model.name, model.sha256),
-        )
-        figures = {"resimulation_error": done.resimulation_error_percent}
-        if weight_kg := suv.weight_kg(sources[0]):
-            figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
-        findings = judge(figures, request.route.quality)
-        provenance, seconds = flagged(provenance, findings), {"correction": time.perf_counter() - began}
-        sheet = Sheet.of("PET: attenuation corrected without CT", {"Before: uncorrected": image, "After": done.image})
-        series = {"pet": corrected_slices(sources, done.image.values, provenance)}
-        return Result(series, done.image, provenance, findings, sheet, seconds)
+def _correction(job: Job, progress: Progress) -> Result:
+    began, scan, route = time.perf_counter(), job.scan, job.request.route
+    done, image = job.corrected(progress)
+    figures, notes = _figures(job, done, image), []
+    if not job.calibration and (
+        fields := calibration.nearest_differences(job.request.settings.calibrations_dir, job.setup)
+    ):
+        notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
+    if job.twin:
+        with suppress(InputError):
+            found = comparison.departure(image, job.twin.image, done.density)
+            figures["departure"], notes = found.millilitres, notes + _where(found)
+    findings = judge(figures, route.quality)
+    provenance, seconds = flagged(_provenance(job, done, notes), findings), {"correction": time.perf_counter() - began}
 
-    return [Work(key, run)]
+    becquerels = job.calibration is not None
+    series = {"pet": pet_writing.corrected_slices(scan.slices, image.values, provenance, becquerels=becquerels)}
+    if route.pet.density_map:
+        mu_per_cm = done.density.resampled(scan.image.grid, extend=True).values * np.float32(water_mu_per_cm(511))
+        series["attenuation-map"] = pet_writing.attenuation_slices(scan.slices, mu_per_cm, provenance)
+    sheet = Sheet.of("PET: attenuation corrected without CT", {"Before: uncorrected": scan.image, "After": image})
+    return Result(series, image, provenance, findings, sheet, seconds)
+
+
+def _figures(job: Job, done: "Corrected", image: Volume) -> dict[str, float]:
+    figures, weight_kg = {"resimulation_error": done.resimulation_error_percent}, suv.weight_kg(job.scan.header)
+    if weight_kg:
+        figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
+    if job.calibration and (dose_bq := suv.dose_bq(job.scan.header, job.scan.started)):
+        share = float(image.values.sum(dtype=np.float64)) * image.grid.voxel_ml / dose_bq
+        figures["activity_of_dose"] = 100 * share
+        if weight_kg:
+            figures["mean_suv"] = share * weight_kg / done.mass_kg
+    return figures
+
+
+def _where(found: Departure) -> list[str]:
+    if not found.millilitres:
+        return []
+    place = ", ".join(f"{mm:.0f}" for mm in found.centre_mm)
+    return [
+        f"The CT-corrected series is much {'higher' if found.higher else 'lower'} than this one over "
+        f"{found.millilitres:.0f} mL around ({place}) mm. Look there for motion, truncation or a halo."
+    ]
+
+
+def _provenance(job: Job, done: "Corrected", notes: list[str]) -> Provenance:
+    scanner, found = done.scanner, job.calibration
+    timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
+    method = (
+        f"the density of the body{'' if done.site_couch else ' and couch'} from the uncorrected image, a scatter "
+        f"fraction of {scanner.scatter_fraction:.2f} and {timing}"
+        if job.model.name == "density"
+        else "the corrected image"
+    )
+    units = "Values are proportional counts, not Bq/mL."
+    if found:
+        spread = "unknown" if found.spread_percent is None else f"{found.spread_percent:.1f}%"
+        units = f"Bq/mL by a calibration on {found.studies} paired scan(s), whose spread was {spread}."
+    parameters = {
+        "scatter_fraction": round(scanner.scatter_fraction, 3),
+        "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
+        "field_mm": round(scanner.field_mm, 1),
+        "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),
+        "couch": "the site's" if done.site_couch else "estimated",
+        "units": "Bq/mL" if found else "proportional counts",
+        "bq_per_ml": found and found.bq_per_ml,
+    }
+    summary = (
+        f"Attenuation and scatter corrected without CT: a neural network estimated {method}. The image was "
+        f"multiplied by the resulting correction field. {units}"
+    )
+    model = (job.model.name, job.model.sha256)
+    return Provenance(job.key, summary, [Step.AI_AC], parameters, job.scan.slices[:1], model=model, notes=notes)
+
+
+def _comparison(job: Job, twin: Scan, key: str, progress: Progress) -> Result:
+    began, (done, image) = time.perf_counter(), job.corrected(progress)
+    found = comparison.departure(image, twin.image, done.density)
+    ratio, findings = (
+        found.ratio.resampled(image.grid, extend=True),
+        judge({"departure": found.millilitres}, job.request.route.quality),
+    )
+    summary = "The CT-corrected series over the one corrected without CT, smoothed, in % of their median ratio."
+    sources, model = [job.scan.header, twin.header], (job.model.name, job.model.sha256)
+    provenance = Provenance(key, summary, [Step.AI_AC], {"units": "%"}, sources, model=model, notes=_where(found))
+    provenance = flagged(provenance, findings)
+    series = {"departure-map": pet_writing.ratio_slices(job.scan.slices, 100 * ratio.values, provenance)}
+    through_mm = found.centre_mm if found.millilitres else None
+    sheet = Sheet.of("PET: with and without CT", {"With CT": twin.image, "Without": image}, through_mm)
+    return Result(series, ratio, provenance, findings, sheet, {"comparison": time.perf_counter() - began})

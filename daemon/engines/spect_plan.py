@@ -58,7 +58,7 @@ class Plan:
             return None
         from photopeak.models.views.inference import load_model
 
-        model = load_model(self.options.weights)
+        model = load_model(self.options.weights, self.options.model)
         return model.name, model.sha256
 
     @cached_property

@@ -52,7 +52,7 @@ def bed_figures(plan: Plan, index: int, reconstruction: Reconstruction, rows: ra
         activity = reconstruction.volume.values
         found["outside_ct"] = 100 * share_outside_body(activity[::3], hounsfield[::3], projections.pixel_mm)
         found["fit_error"] = quality.error_percent(fitted, counts)
-    if synthesis.factor > 1 and len(counts) % 2 == 0:
+    if synthesis.factor > 1 and len(counts) % 2 == 0 and plan.options.model == "views":
         from photopeak.models.views.inference import beyond_training, synthesize_views
 
         first = int(np.convolve(counts.sum(axis=(0, 2)), np.ones(min(_CHECKED_ROWS, len(rows))), "valid").argmax())

@@ -64,6 +64,7 @@ def complete(
             projections.pixel_mm,
             arc_deg=projections.arc_deg,
             denoise=synthesis.denoise,
+            model=options.model,
             weights_path=options.weights,
             progress=part(progress, index / len(peaks), (index + 1) / len(peaks)),
         )

@@ -69,3 +69,10 @@ def _route(store: Store, settings: Settings, row: sqlite3.Row) -> None:
     if series.modality in ("NM", "CT"):
         for other in store.spool.related(row["id"]):
             store.jobs.reconsider(other["id"], "spect")
+    if (
+        series.modality == "PT"
+        and series.complete is not False
+        and any(one.pet.departure_map for one in settings.routes)
+    ):
+        for other in store.spool.related(row["id"]):
+            store.jobs.reconsider(other["id"], "pet")

@@ -9,9 +9,11 @@ from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
 from photopeak.core.pet.correction import correction_field, on_working_grid, resimulation_error_percent, solve_activity
+from photopeak.core.pet.couch import replaced
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Volume
 from photopeak.models import weights
+from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
 from photopeak.models.density.features import of_draft
 from photopeak.models.density.network import DensityNet
@@ -27,6 +29,8 @@ class Corrected:
     density: Volume
     scanner: Scanner
     model: weights.Model
+    site_couch: bool
+    """Whether the couch that was given took the estimated one's place."""
     resimulation_error_percent: float
 
     @property
@@ -36,8 +40,12 @@ class Corrected:
         return float(density[density > 0.2].sum(dtype=np.float64) * self.density.grid.voxel_ml / 1000)
 
 
-def load_model(path: Path | None = None) -> weights.Model:
-    return weights.load("density", DensityNet, path)
+def load_model(path: Path | None = None, name: str = "density") -> weights.Model:
+    if name == "density":
+        return weights.load(name, DensityNet, path)
+    if name != "highresnet" or path is None:
+        raise InputError("Use the model 'density', or 'highresnet' with weights from `photopeak train pet`.")
+    return weights.load(name, highresnet.HighResNet, path)
 
 
 def correct_attenuation(
@@ -45,38 +53,48 @@ def correct_attenuation(
     *,
     quarter_turns: int = 0,
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
+    couch: Floats | None = None,
+    model: str = "density",
     weights_path: Path | None = None,
     progress: Progress = no_progress,
 ) -> Corrected:
     """Correct an uncorrected PET image for attenuation and scatter.
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
-    The network's estimate of the scatter fraction is kept within `scatter_range`.
+    The network's estimate of the scatter fraction is kept within `scatter_range`. `couch` is a calibration's.
     """
-    model, upright = load_model(weights_path), image.upright()
+    chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
     working, field_mm = on_working_grid(upright)
-    coarse, grid = working.values, working.grid
-
-    turned = np.rot90(coarse, quarter_turns, axes=(1, 2)).copy()
-    first = estimation.first_look(model.network, turned)
+    turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
+    first = estimation.first_look((chosen if model == "density" else load_model()).network, turned)
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
             "bright. Send the series that the console reconstructed without attenuation correction."
         )
     _check_body(first.density, field_mm)
-    draft = estimation.draft(turned, first, field_mm)
-    progress(0.3)
-    found = estimation.estimate(model.network, of_draft(turned, draft), len(turned), mirrored_too=True)
-    density, scanner = np.rot90(found.density, -quarter_turns, axes=(1, 2)), found.scanner(field_mm, scatter_range)
-    activity = solve_activity(coarse, density, scanner, part(progress, 0.55, 1))
-    field = Volume(correction_field(coarse, activity), grid.affine)
+    found, on_couch = first, None
+    if model == "density":
+        draft = estimation.draft(turned, first, field_mm)
+        progress(0.3)
+        found = estimation.estimate(chosen.network, of_draft(turned, draft), len(turned), mirrored_too=True)
+        on_couch = None if couch is None else replaced(found.density, couch)
+    density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
+    if model == "density":
+        activity = solve_activity(turned, density, scanner, part(progress, 0.55, 1))
+    else:
+        activity = highresnet.predict(chosen.network, turned)
+    error = resimulation_error_percent(turned, activity, density, scanner)
+
+    field, placed = (
+        Volume(np.rot90(one, -quarter_turns, (1, 2)), working.affine)
+        for one in (correction_field(turned, activity), density)
+    )
     corrected = image.while_upright(
         lambda one: np.maximum(one.values, 0) * field.resampled(one.grid, extend=True).values
     )
-    error = resimulation_error_percent(coarse, activity, density, scanner)
-    return Corrected(corrected, Volume(density, grid.affine), scanner, model, error)
+    return Corrected(corrected, placed, scanner, chosen, on_couch is not None, error)
 
 
 def _check(image: Volume) -> None:

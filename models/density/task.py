@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
 from photopeak.core.arrays import Floats, blur
+from photopeak.core.pet.couch import body_of, with_skin
 from photopeak.core.simulation.sets import Case
 from photopeak.models.density import estimation
 from photopeak.models.density.features import Draft, of_draft, of_uncorrected
@@ -34,18 +34,12 @@ def _sample(rng: Generator, case: Case) -> Samples:
     image = blur(cropped("image"), *rng.uniform(0, 0.55, 3)[[0, 1, 1]])
     image *= np.exp(rng.normal(0, rng.uniform(0, 0.04), (len(image), 1, 1)))
     density = np.minimum(cropped("density"), DENSEST)
-    # Inside is whatever has tissue on all four sides.
-    solid = (density > 0.5) & (np.roll(density, 1, axis=1) > 0.5) & (np.roll(density, -1, axis=1) > 0.5)
-    sides = [
-        np.flip(np.maximum.accumulate(np.flip(solid, axis), axis), axis) & np.maximum.accumulate(solid, axis)
-        for axis in (1, 2)
-    ]
-    body = sides[0] & sides[1]
+    body = body_of(density)
     lung = (body & (density < 0.5)).sum(axis=(1, 2))
     odds = 1 + 3 * np.minimum(blur(lung.astype(np.float32), 1.5) / 100, 1).astype(float)  # Lungs are the hard part.
     slices = rng.choice(len(image), _SLICES, replace=False, p=odds / odds.sum())
     # No image shows just where the couch's thin shells lie, so they are asked for blurred, and count for little.
-    near = ndimage.maximum_filter(body[slices], (1, 5, 3))
+    near = with_skin(body[slices])
     target = density[slices] * near + blur(density[slices] * ~near, 1.5, 1.5)
     scalars: list[Any] = [0, np.nan, np.nan, np.nan]  # Of a real scan it is known only that it is uncorrected.
     if "corrected" in case:

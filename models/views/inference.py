@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 from photopeak.core.arrays import Floats, Progress, centred, mix, no_progress, resampling_matrix
 from photopeak.core.errors import InputError
 from photopeak.models import weights
+from photopeak.models.baselines import paper_unet
 from photopeak.models.views.features import Sweep
 from photopeak.models.views.network import ViewNet
 
@@ -22,8 +23,10 @@ _MOST_FACTOR, _FEWEST_VIEWS = 16, 12
 _SIZES = (16, 256)
 
 
-def load_model(path: Path | None = None) -> weights.Model:
-    return weights.load("views", ViewNet, path)
+def load_model(path: Path | None = None, name: str = "views") -> weights.Model:
+    if name not in ("views", "paper"):
+        raise InputError("Use the model 'views', or 'paper' with weights from `photopeak train spect`.")
+    return weights.load(name, ViewNet, path) if name == "views" else paper_unet.load_model(path)
 
 
 def beyond_training(counts: Floats, pixel_mm: float, arc_deg: float) -> str | None:
@@ -52,6 +55,7 @@ def synthesize_views(
     *,
     arc_deg: float = 360.0,
     denoise: bool | None = None,
+    model: str = "views",
     weights_path: Path | None = None,
     progress: Progress = no_progress,
 ) -> Floats:
@@ -74,7 +78,12 @@ def synthesize_views(
     wanted = np.flatnonzero(denoise | (np.arange(len(full)) % factor > 0))
     if len(wanted) and measured.any():
         places, step_rad = wanted / factor, np.radians(arc_deg) / len(measured)
-        views = _predict(load_model(weights_path), measured, pixel_mm, step_rad, places, progress)
+        if (chosen := load_model(weights_path, model)).name == "views":
+            views = _predict(chosen, measured, pixel_mm, step_rad, places, progress)
+        elif arc_deg > 359.5:
+            views = paper_unet.predict(chosen, measured, places)
+        else:
+            raise InputError("The paper's u-net needs a full turn. Use the default model.")
         totals = _totals(measured, places, closed=arc_deg > 359.5)
         full[wanted] = views * (totals / views.sum(axis=(1, 2)))[:, None, None]
     return full

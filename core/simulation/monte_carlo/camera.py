@@ -47,7 +47,7 @@ class Camera:
         def below(limit_kev: float) -> Floats:
             return special.ndtr((limit_kev - ENERGIES_KEV) / sigma)
 
-        accepted = [sum(below(high) - below(low) for low, high in window.ranges_kev) for window in windows]
+        accepted = [np.sum([below(high) - below(low) for low, high in window.ranges_kev], axis=0) for window in windows]
         counted, crystal = np.zeros((len(ENERGIES_KEV), len(windows)), np.float32), iodide()
         # What escapes the crystal changes slowly with energy, so a few energies are followed, and blended.
         first, last = int(self.least_kev(windows) / _CRYSTAL_STEP_KEV), int(most_kev / _CRYSTAL_STEP_KEV) + 1
@@ -59,3 +59,8 @@ class Camera:
             for column, chances in zip(counted.T, accepted, strict=True):
                 column += near * np.convolve(chances, losses)[: len(near)]
         return np.where(counted > 1e-12, counted, np.float32(0))
+
+    def sensitivity(self, lines: Sequence[tuple[float, float]], window: Window) -> float:
+        """Counts per second for each Bq in air. `lines` are keV and photons per decay."""
+        counted = self.counted([window], max(lines)[0])
+        return float(sum(counted[round(energy_kev / STEP_KEV), 0] * photons for energy_kev, photons in lines))

@@ -1,0 +1,38 @@
+"""Stored calibrations: one JSON file for each set-up."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from photopeak.core.errors import InputError
+
+FORMAT = 1
+Loaded = TypeVar("Loaded")
+
+
+def path_of(folder: Path, kind: str, setup: Any) -> Path:
+    return folder / f"{kind}-{hashlib.sha256(json.dumps(asdict(setup)).encode()).hexdigest()[:16]}.json"
+
+
+def save(folder: Path, kind: str, calibration: Any) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / "partial"
+    partial.write_text(json.dumps({"format": FORMAT} | asdict(calibration), indent=1))
+    return partial.replace(path_of(folder, kind, calibration.setup))
+
+
+def load(path: Path, kind: str, build: Callable[[dict[str, Any]], Loaded]) -> Loaded:
+    """`build` raises ValueError for values that cannot be right."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] <= FORMAT and path_of(path.parent, kind, (loaded := build(stored)).setup) == path:  # type: ignore[attr-defined]
+            return loaded
+        later = stored["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        later = False
+    if later:
+        raise InputError(f"{path} was written by a later Photopeak. Upgrade, or calibrate again.")
+    raise InputError(f"The calibration {path} is damaged. Run `photopeak calibrate {kind}` again.")

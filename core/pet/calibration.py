@@ -1,0 +1,63 @@
+"""What turns a corrected image into Bq/mL, for one scanner and protocol."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from photopeak.core import calibration
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that the scale of a corrected image may depend on."""
+
+    scanner: str
+    software: str
+    units: str
+    corrections: str
+    reconstruction: str
+    grid: str
+    half_life: str
+    frame_seconds: str
+    """Empty where the units are a rate."""
+    model: str
+
+
+@dataclass(frozen=True)
+class Calibration:
+    setup: Setup
+    bq_per_ml: float
+    """For one unit of the corrected image."""
+    studies: int
+    spread_percent: float | None
+    """The standard deviation between the studies' own factors."""
+    couch: list[list[float]] | None
+    """See `couch.cross_section`."""
+
+    def save(self, folder: Path) -> Path:
+        return calibration.save(folder, "pet", self)
+
+
+def _built(stored: dict[str, Any]) -> Calibration:
+    factor, couch = float(stored["bq_per_ml"]), stored["couch"]
+    if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, (36, 112))).all()):
+        raise ValueError
+    return Calibration(Setup(**stored["setup"]), factor, int(stored["studies"]), stored["spread_percent"], couch)
+
+
+def find(folder: Path, setup: Setup) -> Calibration | None:
+    path = calibration.path_of(folder, "pet", setup)
+    return calibration.load(path, "pet", _built) if path.is_file() else None
+
+
+def nearest_differences(folder: Path, setup: Setup) -> list[str]:
+    """How this set-up differs from the nearest that its scanner has a calibration for, if it has any."""
+    mine, others = asdict(setup), (calibration.load(path, "pet", _built).setup for path in folder.glob("pet-*.json"))
+    differences = (
+        [key.replace("_", " ") for key, value in asdict(other).items() if value != mine[key]]
+        for other in others
+        if other.scanner == setup.scanner
+    )
+    return min(differences, key=len, default=[])

@@ -1,0 +1,109 @@
+"""Reading an uncorrected PET series, and finding its CT-corrected twin and its CT."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+from pydicom import Dataset
+
+from photopeak.core.dicom import ct, pet, stack, suv, tags
+from photopeak.core.dicom.provenance import is_our_output
+from photopeak.core.dicom.series import Series
+from photopeak.core.errors import InputError
+from photopeak.core.materials import mu_per_cm, water_mu_per_cm
+from photopeak.core.pet.calibration import Setup
+from photopeak.core.volume import Grid, Volume
+
+_RATES = ("BQML", "CPS", "PROPCPS")
+_SAME_SCAN_S = 120
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    slices: Sequence[Dataset]
+    image: Volume
+
+    @staticmethod
+    def of(series: Series) -> "Scan":
+        slices, affine = stack.in_order(pet.read_slices(series))
+        return Scan([one.dataset for one in slices], stack.stack(slices, affine))
+
+    @property
+    def header(self) -> Dataset:
+        return self.slices[0]
+
+    @property
+    def started(self) -> datetime | None:
+        return min(filter(None, (tags.moment(one, "Acquisition") for one in self.slices)), default=None)
+
+    def times(self, factors: Sequence[float | None]) -> Volume | None:
+        """The image with each slice times its factor, if they all have one."""
+        if not all(factors):
+            return None
+        return Volume(self.image.values * np.array(factors, np.float32)[:, None, None], self.image.affine)
+
+    def in_suv(self) -> Volume | None:
+        started = self.started
+        return self.times([suv.suv_per_unit(one, started) for one in self.slices])
+
+    def setup(self, model_sha256: str) -> Setup:
+        def said(*keywords: str) -> str:
+            return " / ".join(tags.text(self.header, keyword) for keyword in keywords)
+
+        drug = tags.first_item(self.header, "RadiopharmaceuticalInformationSequence")
+        seconds = {round((tags.number(one, "ActualFrameDuration") or 0) / 1000) for one in self.slices}
+        return Setup(
+            scanner=said("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber", "StationName"),
+            software=said("SoftwareVersions"),
+            units=said("Units"),
+            corrections=" ".join([*sorted(tags.words(self.header, "CorrectedImage")), said("DecayCorrection")]),
+            reconstruction=said("ReconstructionMethod", "ConvolutionKernel", "CollimatorType"),
+            grid=f"{self.image.values.shape[1:]} of {self.image.grid.voxel_mm.round(1).tolist()} mm",
+            half_life=f"{(tags.number(drug, 'RadionuclideHalfLife') or 0) / 60:.2g} min",
+            frame_seconds="" if said("Units") in _RATES else str(sorted(seconds)),
+            model=model_sha256,
+        )
+
+
+def read_uncorrected(series: Series) -> Scan:
+    pet.check_whole_and_uncorrected(series)
+    scan = Scan.of(series)
+    for one in (scan.slices[0], scan.slices[len(scan.slices) // 2], scan.slices[-1]):
+        pet.check_uncorrected(one)
+    return scan
+
+
+def _beside(series: Series, others: Sequence[Series]) -> list[Series]:
+    return sorted(
+        (one for one in others if series.frame_uid and one.frame_uid == series.frame_uid), key=lambda one: one.uid
+    )
+
+
+def read_twin(series: Series, scan: Scan, others: Sequence[Series]) -> Scan | None:
+    """A whole, corrected reconstruction of the same acquisition. One on the same matrix is preferred."""
+    candidates = []
+    for one in _beside(series, others):
+        with suppress(InputError), tags.parsing("A related series"):
+            corrected = one.modality == "PT" and pet.correction_evidence(one.header).corrected
+            if corrected and one.complete is not False and not is_our_output(one.header):
+                candidates.append((one.header.Rows != scan.header.Rows, one))
+    for _, one in sorted(candidates, key=lambda pair: pair[0]):
+        with suppress(InputError):
+            twin = Scan.of(one)
+            mine, theirs = scan.started, twin.started
+            if not (mine and theirs) or abs((mine - theirs).total_seconds()) < _SAME_SCAN_S:
+                return twin
+    return None
+
+
+def read_density(series: Series, others: Sequence[Series], grid: Grid) -> tuple[Volume, range] | None:
+    """Its CT as attenuation relative to water on `grid`, and the slices that the CT covers."""
+    if not (cts := list(filter(ct.is_volume, _beside(series, others)))):
+        return None
+    scan = ct.read_ct(max(cts, key=lambda one: len(one.paths)))
+    covered = scan.covered_slices(grid)
+    if len(covered) * grid.voxel_mm[0] < 100:
+        raise InputError("Its CT covers under 10 cm of it.")
+    return Volume(mu_per_cm(scan.on(grid)[0], 511) / water_mu_per_cm(511), grid.affine), covered

@@ -1,0 +1,1 @@
+"""`photopeak evaluate`: the two source papers' experiments, as reports."""
