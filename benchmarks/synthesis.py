@@ -41,11 +41,10 @@ def patient(body, seed):
     regions = {"kidneys": marked.activity > 1.5 * phantom.activity + 1e-3}
     level, (z, y, x) = phantom.activity[regions["kidneys"]].mean(), axes_mm(SHAPE, VOXEL_MM)
     for diameter in DIAMETERS_MM:
-        quiet = (
-            (blur(phantom.activity, 4, 4, 4) < 0.15 * level)
-            & (blur(phantom.density, 4, 4, 4) > 0.85)
-            & (np.abs(z) < 55)
+        around = np.where(
+            (blur(phantom.density, 4, 4, 4) > 0.85) & (np.abs(z) < 55), blur(phantom.activity, 4, 4, 4), np.inf
         )
+        quiet = around < max(0.15 * level, 1.2 * around.min())
         k, j, i = np.unravel_index(np.random.default_rng([9, seed]).choice(np.flatnonzero(quiet)), SHAPE)
         distance = np.sqrt((z - z[k]) ** 2 + (y - y[:, [j]]) ** 2 + (x - x[..., [i]]) ** 2)
         phantom.activity[:] += level * np.clip((diameter / 2 - distance) / VOXEL_MM + 0.5, 0, 1)
@@ -72,7 +71,7 @@ def measure(phantom, regions, seed):
     truth = phantom.activity * (full.sum() / phantom.activity.sum())
 
     smooth = blur(truth, 1, 1, 1)
-    background = body & (blur(truth, 2, 2, 2) < 0.15 * truth[regions["kidneys"]].mean())
+    background = body & (blur(truth, 2, 2, 2) < np.median(blur(truth, 2, 2, 2)[body]))
 
     def error(values, where=body, against=truth):
         return 100 * np.linalg.norm((values - against)[where]) / np.linalg.norm(against[where])

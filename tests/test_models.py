@@ -11,8 +11,9 @@ import torch
 
 from photopeak.core.dicom import simulated
 from photopeak.core.errors import InputError
-from photopeak.core.simulation import examples
+from photopeak.core.simulation import examples, objects
 from photopeak.models import synthesize_views, training, weights
+from photopeak.models.baselines import paper_unet
 from photopeak.models.density import inference as density
 from photopeak.models.views import inference as views
 from photopeak.models.views.task import VIEWS
@@ -143,6 +144,46 @@ def test_a_stopped_run_resumes_to_the_same_weights(sets, tmp_path, monkeypatch):
     whole, resumed = (weights.read(tmp_path / name)[0] for name in ("whole", "resumed"))
     torch.testing.assert_close(resumed, whole)
     assert not torch.allclose(early, resumed["unet.head.weight"])
+
+
+def test_the_papers_unet_trains_and_is_chosen_by_name(sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(paper_unet, "_WIDTH", 2)
+    for name in ("u4", "u5", "u6"):
+        out = tmp_path / f"{name}.safetensors"
+        assert cli("train", "spect", "--model", name, "--data", sets / "spect", "--out", out, "--rounds", 1).code == 0
+    thirty = COUNTS[np.arange(30) * 48 // 30, 1:]
+    full = synthesize_views(thirty, 4, 6, model="paper", weights_path=tmp_path)
+    assert full.shape == (120, 31, 64)
+    np.testing.assert_array_equal(full[::4], thirty)
+    with pytest.raises(InputError, match="turns 48 views"):
+        synthesize_views(COUNTS, 2, 6, model="paper", weights_path=tmp_path)
+
+
+def test_each_of_the_papers_unets_fills_its_own_angle():
+    """Networks that add their shift to views which hold their own angle."""
+
+    class Turning(torch.nn.Module):
+        def __init__(self, name):
+            super().__init__()
+            self.shift = paper_unet.SETUPS[name].shift
+
+        def forward(self, views):
+            return (views * 116 + self.shift).round() % 120 / 116
+
+    model = weights.Model("paper", "", torch.nn.ModuleDict({name: Turning(name) for name in ("u4", "u5", "u6")}))
+    wanted = np.flatnonzero(np.arange(120) % 4)
+    made = paper_unet.predict(model, np.arange(0, 120, 4, dtype=np.float32)[:, None, None], wanted / 4)
+    np.testing.assert_allclose(made.ravel(), wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("filling", objects.FILLINGS)
+def test_every_filling_is_seeded_varied_and_inside_its_tank(filling):
+    water = objects.jaszczak((24, 48, 48), 5.0)
+    first, again, other = (objects.fill(np.random.default_rng(seed), filling, water, 5.0) for seed in (1, 1, 2))
+    np.testing.assert_array_equal(first, again)
+    assert error(other, first) > 0.05
+    assert first.min() == first[water == 0].max() == 0
+    assert first[water == 1].std() > 0.05 * first[water == 1].mean()
 
 
 @pytest.mark.parametrize("kind", ["spect", "pet"])

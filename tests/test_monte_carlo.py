@@ -35,7 +35,9 @@ def point(water_mm, radii_mm, pixel_mm=4.0):
     orbit = Orbit(np.zeros(len(radii_mm)), np.array(radii_mm, float))
     phantom = Phantom(activity, np.full_like(activity, water_mm > 0), 1.0)
     rng = np.random.default_rng(0)
-    return scan.expose(rng, phantom, LUTETIUM, MEGP, [examples.PEAK], orbit, frame=(65, 65), pixel_mm=pixel_mm, photons=20_000)
+    return scan.expose(
+        rng, phantom, LUTETIUM, MEGP, [examples.PEAK], orbit, frame=(65, 65), pixel_mm=pixel_mm, photons=20_000
+    )
 
 
 def test_the_partial_cross_sections_add_up_to_nists_totals():
@@ -44,7 +46,9 @@ def test_the_partial_cross_sections_add_up_to_nists_totals():
 
 
 def test_a_narrow_beam_is_attenuated_as_tabulated():
-    assert point(100, [200]).primary.sum() / point(0, [200]).primary.sum() == pytest.approx(np.exp(-1.350 * 1.005), rel=0.01)
+    assert point(100, [200]).primary.sum() / point(0, [200]).primary.sum() == pytest.approx(
+        np.exp(-1.350 * 1.005), rel=0.01
+    )
 
 
 @pytest.mark.parametrize("kev", [140.5, 364.5])
@@ -86,9 +90,14 @@ def test_sensitivities_are_near_the_published_ones():
 
 
 def test_scatter_fractions_are_near_siminds():
-    phantom, windows = objects.filled_nema((44, 64, 64), 4.8), [examples.PEAK, Window(((101.7, 124.3),)), Window(((156.4, 183.6),))]
+    phantom, windows = (
+        objects.filled_nema((44, 64, 64), 4.8),
+        [examples.PEAK, Window(((101.7, 124.3),)), Window(((156.4, 183.6),))],
+    )
     orbit = contoured_orbit(phantom, np.arange(8) * np.pi / 4, 20)
-    rates = scan.expose(np.random.default_rng(0), phantom, LUTETIUM, MEGP, windows, orbit, frame=(64, 96), photons=100_000)
+    rates = scan.expose(
+        np.random.default_rng(0), phantom, LUTETIUM, MEGP, windows, orbit, frame=(64, 96), photons=100_000
+    )
     scattered, total = rates.scatter.sum(axis=(1, 2, 3)), rates.total.sum(axis=(1, 2, 3))
     assert (scattered / total)[:2] == pytest.approx([0.334, 0.626], abs=0.04)
     assert total[2] / total[0] == pytest.approx(0.47, abs=0.07)
@@ -102,7 +111,9 @@ def test_esse_recovers_the_activity(name, line_kev):
     phantom, lines = torso((32, 48, 48), 9.0, fdg=False), built_in().isotopes[name].emissions
     (window,) = windows_for([line_kev], sides=False)
     acquisition = Acquisition(lines, MEGP, [window], 1e4, (32, 48), 9.0, photons=50_000)
-    made = acquisition.expected(np.random.default_rng(0), phantom, contoured_orbit(phantom, np.arange(24) * np.pi / 12, 20))
+    made = acquisition.expected(
+        np.random.default_rng(0), phantom, contoured_orbit(phantom, np.arange(24) * np.pi / 12, 20)
+    )
 
     def recovered(peak):
         hounsfield = examples.ct_of(phantom).values[::-1]
@@ -121,7 +132,9 @@ def test_a_simulated_scan_goes_through_the_engine_like_any_other(tmp_path):
     (made,) = results(tmp_path / "out")["spect"]
     assert made.SeriesDescription.startswith("Photopeak AC SC ")
     assert [record(made)["parameters"][key] for key in ("scatter", "collimator")] == ["ESSE", "siemens MELP"]
-    assert camera.read_volume(made)[0].sum() / 20 / MELP.sensitivity(LUTETIUM, examples.PEAK) == pytest.approx(500e6, rel=0.05)
+    assert camera.read_volume(made)[0].sum() / 20 / MELP.sensitivity(LUTETIUM, examples.PEAK) == pytest.approx(
+        500e6, rel=0.05
+    )
     assert camera.hottest_mm(made) == pytest.approx([-80, -25, -12], abs=5)
     assert pydicom.dcmread(next((tmp_path / "in/ct").iterdir())).StudyInstanceUID == made.StudyInstanceUID
 

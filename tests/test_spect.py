@@ -32,10 +32,21 @@ def test_an_asymmetric_phantom_keeps_its_orientation_and_activity(tmp_path, dire
     assert made.SyntheticData == ("YES" if synthesis else "NO")
 
 
-def test_dual_windows_and_no_windows(tmp_path):
+def test_the_scatter_method_follows_the_windows_and_the_ct(tmp_path):
     counts = windows()
     (dual,) = process(tmp_path / "2", encode({w: counts[w] for w in (camera.PEAK, camera.BELOW)}), *ct())["spect"]
-    (single,) = process(tmp_path / "1", encode({camera.PEAK: counts[camera.PEAK]}), *ct())["spect"]
+    bare = encode({camera.PEAK: counts[camera.PEAK]})
+    (single,) = process(tmp_path / "1", bare, *ct(), scatter="windows")["spect"]
+    for name, datasets, asked, used in (
+        ("a", [bare, *ct()], "auto", "ESSE"),
+        ("b", [bare], "auto", "none"),
+        ("c", [encode(counts), *ct()], "esse", "ESSE"),
+        ("d", [encode(counts), *ct()], "none", "none"),
+        ("e", [encode(counts)], "esse", "TEW"),
+    ):
+        (made,) = process(tmp_path / name, *datasets, scatter=asked, iterations=1)["spect"]
+        assert record(made)["parameters"]["scatter"] == used
+    assert "ESSE was not used: it needs a CT" in made.DerivationDescription
     assert record(dual)["parameters"]["scatter"] == "DEW"
     assert total(dual) == pytest.approx(TRUE_TOTAL * (1 + 0.3 * 0.15), rel=0.03)
     assert "NoSC" in single.SeriesDescription

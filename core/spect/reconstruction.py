@@ -14,7 +14,7 @@ from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import Background, Projector, interleave, osem
-from photopeak.core.spect import esse
+from photopeak.core.spect import consistency, esse
 from photopeak.core.spect.collimator import Collimator
 from photopeak.core.spect.projections import Projections, Window
 from photopeak.core.spect.projector import SpectProjector
@@ -23,6 +23,7 @@ from photopeak.core.volume import Volume
 
 Device = Literal["auto", "cpu", "cuda"]
 
+_BODY_HU = -800
 _MARGIN_MM = 12.0
 """Activity this far past the crystal's edge still blurs onto it, so it is reconstructed too, and then dropped."""
 
@@ -32,11 +33,6 @@ class Reconstruction:
     volume: Volume
     fitted: Callable[[Indices], Floats]
     """The counts [view, row, column] that the volume predicts in these views of the last peak, scatter included."""
-
-
-def closing_iterations(iterations: int) -> int:
-    """How many of the last iterations use measured views alone."""
-    return round(iterations / 3)
 
 
 def quick_look(projections: Projections, window: Window, rows: Indices) -> Floats:
@@ -65,8 +61,7 @@ def reconstruct(
     `hounsfield` is on `projections.grid`. The result covers `rows`, by default the sensitive ones. A voxel's value is
     the counts that it would add to one view with nothing in the way, summed over `peaks`.
 
-    Views marked `synthetic` hold the noise down but blur small lesions, so the last third of the iterations leaves
-    them out.
+    Views marked `synthetic` give the iterations their start, and keep the noise down: see `consistency`.
     """
     rows = rows or projections.sensitive_rows
     margin = math.ceil(_MARGIN_MM / projections.pixel_mm)
@@ -74,13 +69,14 @@ def reconstruct(
     slab = modelled.clip(0, projections.shape[1] - 1)
     efficiency = np.isin(modelled, rows).astype(np.float32)[:, None]
     synthetic = np.zeros(projections.shape[0], bool) if synthetic is None else synthetic
-    closing = closing_iterations(iterations) if synthetic.any() else 0
+    opening = consistency.opening_iterations(iterations) if synthetic.any() else 0
     # Dealing the measured views first gives every subset its share of them.
     everything = interleave(np.argsort(synthetic, kind="stable"), subsets)
     measured = interleave(np.flatnonzero(~synthetic), subsets)
     field = projections.orbit.field(projections.shape[2], projections.pixel_mm)
 
-    total = np.zeros((len(slab), field.size, field.size), np.float32)
+    body = None if hounsfield is None else hounsfield[rows.start : rows.stop] > _BODY_HU
+    total = np.zeros((len(rows), field.size, field.size), np.float32)
     for index, peak in enumerate(peaks):
         counts = projections.counts[peak.window][:, slab] * efficiency
         if not counts.any():
@@ -91,20 +87,24 @@ def reconstruct(
         background = _scatter(projections, peak, collimator, field, mu, rows, margin)
         stage = part(progress, index / len(peaks), (index + 1) / len(peaks))
         run = partial(osem, projector, counts, efficiency=efficiency, background=background)
-        turn = 1 - closing / iterations
-        image = run(everything, iterations - closing, progress=part(stage, 0, turn))
-        if closing:
-            image = run(measured, closing, start=image, progress=part(stage, turn, 1))
-        total += field.unpack(image)
+        if opening:
+            image = run(everything, opening, progress=part(stage, 0, 0.6))
+            completed = field.unpack(image[:, margin:-margin])
+            image = run(measured, iterations, start=image, progress=part(stage, 0.6, 1))
+            total += consistency.reconcile(
+                completed, field.unpack(image[:, margin:-margin]), projections.pixel_mm, body
+            )
+        else:
+            image = run(measured, iterations, progress=stage)
+            total += field.unpack(image[:, margin:-margin])
 
     def fitted(views: Indices) -> Floats:
         primary, scatter = projector.forward(image, views), background(image) if callable(background) else background
         return (primary if scatter is None else primary + scatter[views])[:, margin : margin + len(rows)]
 
-    values = total[margin : margin + len(rows)]
     sigma = filter_fwhm_mm / FWHM_PER_SIGMA / projections.pixel_mm
     affine = projections.grid.slab(rows.start, rows.stop).affine
-    return Reconstruction(Volume(blur(values, sigma, sigma, sigma), affine), fitted)
+    return Reconstruction(Volume(blur(total, sigma, sigma, sigma), affine), fitted)
 
 
 def _scatter(

@@ -1,0 +1,243 @@
+"""PET with a site's own data: Enhanced objects, calibration, the CT-corrected twin and evaluation."""
+
+import copy
+import json
+import re
+from datetime import timedelta
+
+import numpy as np
+import pydicom
+import pytest
+from highdicom.legacy import LegacyConvertedEnhancedPETImage
+from pydicom import uid
+
+from photopeak.core.dicom import simulated
+from photopeak.core.dicom.pet_writing import as_slices
+from photopeak.core.pet import couch
+from photopeak.core.simulation import examples
+from photopeak.core.volume import Volume
+from tests.support import camera, validation
+from tests.support.camera import STARTED, make
+from tests.support.peers import toml
+from tests.support.running import cli, inspect, process, record, refusal, results
+
+BQ_PER_ML = 1000
+"""An SUV of 1, as the scan starts one half-life after 140 MBq went into 70 kg."""
+
+
+def injected(slices):
+    for one in slices:
+        drug = make(RadionuclideTotalDose=140e6, RadionuclideHalfLife=3600, RadiopharmaceuticalStartTime="090000")
+        one.update(
+            {"PatientWeight": 70, "RadiopharmaceuticalInformationSequence": [drug], "ActualFrameDuration": 120000}
+        )
+    return slices
+
+
+def uncorrected(fdg, study, scale=1.0):
+    return injected(simulated.pet_slices(study, "NAC", Volume(fdg[0].values * scale, fdg[0].affine), STARTED))
+
+
+def corrected(fdg, study, change=1.0):
+    truth = examples.placed(fdg[1].activity * change * BQ_PER_ML, fdg[1].voxel_mm)
+    headers = simulated.pet_slices(study, "AC", truth, STARTED)
+    return injected(as_slices(headers, truth, units="BQML", corrections=["DECY", "ATTN", "SCAT"], started=STARTED))
+
+
+def config(folder, **options):
+    route = {"name": "pet", "match": {"Modality": "PT"}, "engine": "pet", "pet": options}
+    (folder / "c.toml").write_text(toml({"node": {"data_dir": "data"}, "routes": [route]}))
+    return folder / "c.toml"
+
+
+def values(slices):
+    slices = sorted(slices, key=lambda one: one.ImagePositionPatient[2])
+    return np.stack([one.pixel_array * float(one.RescaleSlope) for one in slices])
+
+
+def enhanced(slices, *, attenuation="NO", flavour="WHOLE_BODY"):
+    """The same image as one Enhanced PET object, head first, with its dose in MBq and its scale in a mapping."""
+    made, slices = copy.deepcopy(slices[0]), slices[::-1]
+    of_slices = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
+    of_classic = ("Units", "CorrectedImage", "SeriesType", "DecayCorrection", "NumberOfSlices", "AcquisitionTime")
+    for keyword in (*of_slices, *of_classic, "ImageIndex", "FrameReferenceTime", "DecayFactor"):
+        delattr(made, keyword)
+    units = make(CodeValue="Bq/ml", CodingSchemeDesignator="UCUM", CodeMeaning="Becquerels/milliliter")
+    frames = [
+        make(
+            PlanePositionSequence=[make(ImagePositionPatient=one.ImagePositionPatient)],
+            PixelValueTransformationSequence=[make(RescaleSlope=1, RescaleIntercept=0, RescaleType="US")],
+            RealWorldValueMappingSequence=[
+                make(
+                    RealWorldValueSlope=float(one.RescaleSlope),
+                    RealWorldValueIntercept=0.0,
+                    MeasurementUnitsCodeSequence=[units],
+                )
+            ],
+            FrameContentSequence=[make(FrameAcquisitionDateTime="20260302100000", FrameAcquisitionDuration=12e4)],
+        )
+        for one in slices
+    ]
+    shared = make(
+        PixelMeasuresSequence=[make(PixelSpacing=slices[0].PixelSpacing, SliceThickness=6.25)],
+        PlaneOrientationSequence=[make(ImageOrientationPatient=slices[0].ImageOrientationPatient)],
+    )
+    drug = make(
+        RadiopharmaceuticalAgentNumber=1,
+        RadionuclideCodeSequence=[make(CodeValue="77004003", CodingSchemeDesignator="SCT", CodeMeaning="^18^Fluorine")],
+        RadionuclideTotalDose=140,
+        RadionuclideHalfLife=3600,
+        RadiopharmaceuticalStartDateTime="20260302090000",
+    )
+    made.update(
+        make(
+            SOPClassUID=uid.EnhancedPETImageStorage,
+            ImageType=["ORIGINAL", "PRIMARY", flavour, "NONE"],
+            SeriesTime="113000",
+            NumberOfFrames=len(frames),
+            PerFrameFunctionalGroupsSequence=frames,
+            SharedFunctionalGroupsSequence=[shared],
+            RadiopharmaceuticalInformationSequence=[drug],
+            AttenuationCorrected=attenuation,
+            ScatterCorrected=attenuation,
+            DecayCorrected="YES",
+            DecayCorrectionDateTime="20260302100000",
+            PixelData=b"".join(one.PixelData for one in slices),
+        )
+    )
+    return made
+
+
+def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):
+    classic = uncorrected(fdg, "e")
+    camera.save(tmp_path / "saved", *classic)
+    read = [pydicom.dcmread(path) for path in (tmp_path / "saved").iterdir()]
+    legacy = LegacyConvertedEnhancedPETImage(read, "2.25.7", 7, "2.25.7.1", 1)
+    expected = values(process(tmp_path / "classic", *classic, config=config(tmp_path))["pet"])
+    for name, source in (("enhanced", enhanced(classic)), ("legacy", legacy)):
+        made = process(tmp_path / name, source, config=config(tmp_path))["pet"]
+        np.testing.assert_allclose(values(made), expected, atol=1e-3 * expected.max())
+        assert not validation.errors(made[0].filename) - validation.errors(read[0].filename)
+        references = [one.SourceImageSequence[0] for one in made]
+        assert {one.ReferencedSOPInstanceUID for one in references} == {source.SOPInstanceUID}
+        assert sorted(one.ReferencedFrameNumber for one in references) == list(range(1, 41))
+
+
+def test_enhanced_pet_that_is_corrected_or_gated_is_refused(tmp_path, fdg):
+    refusal(tmp_path / "a", enhanced(corrected(fdg, "e"), attenuation="YES")).refused("already attenuation-corrected")
+    assert inspect(tmp_path / "a")[0]["suv_max"] == pytest.approx(fdg[1].activity.max(), rel=1e-3)
+    refusal(tmp_path / "b", enhanced(uncorrected(fdg, "e"), flavour="RESP_GATED")).refused("gated")
+    part = enhanced(uncorrected(fdg, "e"))
+    part.update({"ConcatenationUID": "2.25.9", "InConcatenationTotalNumber": 2})
+    refusal(tmp_path / "c", part).refused("1 of 2")
+
+
+def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
+    site = config(tmp_path)
+    for study, scale in (("a", 1.0), ("b", 1.04)):
+        camera.save(tmp_path / "pairs", *uncorrected(fdg, study, scale), *corrected(fdg, study))
+    camera.save(tmp_path / "pairs", *simulated.ct_slices("a", "CT", examples.ct_of(fdg[1]), STARTED))
+    ran = cli("calibrate", "pet", tmp_path / "pairs", "--config", site)
+    assert "Spread 2.8%. The couch is the CTs'" in ran.out, ran
+
+    patient = uncorrected(fdg, "c", 1.5)
+    for one in patient:  # The console rewrote the series' time, and the true one is GE's.
+        one.SeriesTime = "103000"
+        one.private_block(0x0009, "GEMS_PETD_01", create=True).add_new(0x0D, "DT", "20260302100000.00")
+    made = process(tmp_path / "c", *patient, config=site)["pet"]
+    assert (made[0].Units, record(made[0])["parameters"]["couch"]) == ("BQML", "the site's")
+    body = fdg[1].activity > 0.2
+    assert values(made)[body].sum() == pytest.approx(1.5 / 1.02 * BQ_PER_ML * fdg[1].activity.sum(), rel=0.05)
+    assert inspect(tmp_path / "c/out")[0]["suv_max"] == pytest.approx(values(made).max() / BQ_PER_ML, rel=1e-3)
+
+    for one in patient:
+        one.ActualFrameDuration = 180000
+    (other, *_) = process(tmp_path / "d", *patient, config=site)["pet"]
+    assert other.Units == "PROPCNTS"
+    assert "differs in frame seconds" in other.DerivationDescription
+    for scale, figure in ((70, "Activity in view"), (1 / 70, "Mean SUV")):
+        camera.save(folder := tmp_path / figure, *uncorrected(fdg, "e", scale))
+        cli("process", folder, "--out", tmp_path / "none", "--config", site).refused(figure)
+
+
+def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, fdg):
+    def calibrate(name, *datasets):
+        camera.save(tmp_path / name, *datasets)
+        return cli("calibrate", "pet", tmp_path / name, "--config", config(tmp_path))
+
+    pair = [*uncorrected(fdg, "a"), *corrected(fdg, "a")]
+    calibrate("unstable", *pair, *uncorrected(fdg, "b", 70), *corrected(fdg, "b")).refused("not stable")
+    other = uncorrected(fdg, "b")
+    for one in other:
+        one.ReconstructionMethod = "OSEM TOF"
+    calibrate("mixed", *pair, *other).refused("differ in reconstruction")
+    delayed = corrected(fdg, "a")
+    for one in delayed:
+        one.AcquisitionTime = f"{STARTED + timedelta(hours=1):%H%M%S}"
+    calibrate("delayed", *pair[:40], *delayed).refused("no CT-corrected twin")
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_couch_is_taken_from_one_scan_and_placed_under_another(fdg):
+    density = fdg[1].density
+    lower = np.roll(density, 5, axis=1)
+    bare = lower * couch.with_skin(couch.body_of(lower))
+    assert bare.sum() < 0.95 * lower.sum()
+    np.testing.assert_allclose(couch.replaced(bare, couch.cross_section(density)), lower, atol=0.02)
+
+
+def test_the_attenuation_map_is_no_ct(tmp_path, fdg):
+    made = process(tmp_path, *uncorrected(fdg, "m"), config=config(tmp_path, density_map=True))["attenuation-map"]
+    assert (made[0].Modality, made[0].SOPClassUID, made[0].Units) == (
+        "PT",
+        uid.PositronEmissionTomographyImageStorage,
+        "1CM",
+    )
+    assert "not a CT" in made[0].SeriesDescription
+    assert np.median(values(made)[fdg[1].density > 0.95]) == pytest.approx(0.096, rel=0.08)
+    assert validation.errors(made[0].filename) <= validation.errors(next((tmp_path / "in").iterdir()))
+
+
+def test_a_halo_in_the_ct_corrected_series_is_pointed_out(tmp_path, fdg):
+    (sound, *_) = process(tmp_path / "a", *uncorrected(fdg, "h"), *corrected(fdg, "h"), config=config(tmp_path))["pet"]
+    assert sound.SeriesDescription.startswith("Photopeak")
+
+    z, y, x = np.indices(fdg[1].activity.shape)
+    halo = np.where(np.sqrt((z - 8) ** 2 + (y - 40) ** 2 + (x - 57) ** 2) < 9, 0.2, 1)
+    both = (*uncorrected(fdg, "h"), *corrected(fdg, "h", halo))
+    made = process(tmp_path / "b", *both, config=config(tmp_path, departure_map=True))
+    assert made["pet"][0].SeriesDescription.startswith("QC! unlike CTAC")
+    place = re.search(r"much lower .* around \((.*?)\)", made["pet"][0].DerivationDescription)[1]
+    assert list(map(float, place.split(","))) == pytest.approx([59, -47, -72], abs=15)
+    assert values(made["departure-map"])[8, 40, 57] < 45
+
+
+def test_evaluation_measures_against_the_twin(tmp_path, fdg):
+    camera.save(tmp_path / "in", *uncorrected(fdg, "v"))
+    cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").refused("no CT-corrected twin")
+    ours = values(process(tmp_path / "ours", *uncorrected(fdg, "v"), config=config(tmp_path))["pet"])
+    brighter_lungs = ours * np.where(fdg[1].density < 0.5, 1.25, 1) / np.maximum(fdg[1].activity, 1e-3)
+    ct = simulated.ct_slices("v", "CT", examples.ct_of(fdg[1]), STARTED)
+    camera.save(tmp_path / "in", *corrected(fdg, "v", brighter_lungs), *ct)
+    assert cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").code == 0
+    figures = json.loads((tmp_path / "r/figures.json").read_text())
+    bias, measures = figures["Regional bias"]["Mean"], figures["Measures"]["Mean"]
+    assert (100 + bias["Lung"]) / (100 + bias["Hot"]) == pytest.approx(0.8, abs=0.01)
+    assert measures["R2"] > 0.99
+    assert measures["ME"] == pytest.approx(0, abs=1e-3)
+    assert (tmp_path / "r/report.html").read_text().count("data:image/png") == 2
+
+
+def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, fdg):
+    for study in "ab":
+        pair = [*uncorrected(fdg, study), *corrected(fdg, study)]
+        for one in pair:
+            one.PatientID = study
+        camera.save(tmp_path / "pairs" / study, *pair)
+    train = ("train", "pet", "--data", tmp_path / "pairs", "--out", tmp_path / "w", "--rounds", 1, "--model")
+    cli(*train, "u1").refused("density, highresnet")
+    assert cli(*train, "HighResNet").code == 0
+    command = ("process", tmp_path / "pairs/a", "--out", tmp_path / "out", "--release", "--config")
+    cli(*command, config(tmp_path, model="highresnet")).refused("no weights ship")
+    assert cli(*command, config(tmp_path, model="highresnet", weights="w")).code == 0
+    assert record(results(tmp_path / "out")["pet"][0])["model"]["name"] == "highresnet"
