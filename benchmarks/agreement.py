@@ -15,12 +15,10 @@ from pytomography.likelihoods import PoissonLogLikelihood
 from pytomography.projectors.SPECT import SPECTSystemMatrix
 from pytomography.transforms.SPECT import SPECTAttenuationTransform, SPECTPSFTransform
 
+from benchmarks.synthesis import boxes
 from photopeak.core.spect import reconstruction
 from photopeak.daemon.api import reconstruct_spect
 from tests.support.data import shared
-
-# Boxes around the kidneys as the CT shows them: x, y and z in mm.
-REGIONS = {"right_kidney": ((-110, -35), (40, 105), (-205, -85)), "left_kidney": ((50, 125), (25, 100), (-205, -85))}
 
 
 def theirs(study):
@@ -43,14 +41,8 @@ def theirs(study):
 def compare(label, study, other):
     ours = reconstruct_spect(study, synthesis=False).volume.upright()
     other = other[20:108]  # The sensitive rows.
-    x, y, z = ours.affine[:3, :3] @ np.indices(ours.values.shape).reshape(3, -1) + ours.affine[:3, 3:]
-    masks = {"total": np.ones(len(x), bool)} | {
-        name: np.all([(low < at) & (at < high) for at, (low, high) in zip((x, y, z), box, strict=True)], axis=0)
-        for name, box in REGIONS.items()
-    }
-    figures = {
-        name: 100 * (ours.values.ravel()[mask].sum() / other.ravel()[mask].sum() - 1) for name, mask in masks.items()
-    }
+    masks = {"total": np.ones(other.shape, bool)} | boxes(ours)
+    figures = {name: 100 * (ours.values[mask].sum() / other[mask].sum() - 1) for name, mask in masks.items()}
     figures["correlation"] = np.corrcoef(ours.values.ravel(), other.ravel())[0, 1]
     print(json.dumps({"case": label} | {name: round(float(value), 3) for name, value in figures.items()}))
 

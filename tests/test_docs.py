@@ -58,6 +58,7 @@ def test_the_conformance_statement():
         ("`[destinations.NAME]`", settings.Destination),
         ("`[[routes]]`", settings.Route),
         ("A route's `spect` table", settings.SpectOptions),
+        ("A route's `pet` table", settings.PetOptions),
     ],
 )
 def test_every_key_and_default(heading, schema):

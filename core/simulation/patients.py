@@ -59,7 +59,7 @@ def random_patient(
     _add_lesions(rng, figure)
     texture = sum(rng.uniform(0.03, 0.2) * smooth_noise(rng, shape, mm / voxel_mm) for mm in (18, 70))
     density = np.maximum(figure.density, _random_couch(rng, figure))
-    return Phantom(figure.activity * np.exp(texture, dtype=np.float32), density, voxel_mm)
+    return Phantom(figure.activity * np.exp(texture, dtype=np.float32), density, voxel_mm, figure.labels)
 
 
 def _reshape(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, centred
+from photopeak.core.arrays import Floats, Indices, centred
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +15,8 @@ class Phantom:
     density: Floats
     """Attenuation relative to water."""
     voxel_mm: float
+    labels: Indices | None = None
+    """`Tissue` values, for a phantom made from a labelled body."""
 
 
 def axes_mm(shape: tuple[int, ...], voxel_mm: float) -> tuple[Floats, Floats, Floats]:

@@ -108,7 +108,7 @@ def provenance_of(plan: Plan, completed: Sequence[Projections]) -> Provenance:
         f"OSEM, {options.iterations} iterations of {subsets} subsets, of {physics.isotope} at {windows}, with the "
         f"depth-dependent blur of collimator {physics.collimator_name}.",
         _view_sentence(measured, synthesised, denoised),
-        f"Those iterations ran on the measured views, after {opening} on all; flat regions keep the smoother result."
+        f"The iterations ran on the measured views after {opening} on all, whose result flat regions keep."
         if opening
         else "",
         f"Attenuation: {'from CT' if plan.attenuations else 'uncorrected'}. Scatter: {physics.setup.scatter}.",
