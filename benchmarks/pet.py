@@ -40,7 +40,9 @@ def studies(cases, seed):
     bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT]
     for case in range(cases):
         rng = np.random.default_rng([seed, case])
-        yield rng, *pet.random_study(rng, bodies)
+        phantom, *scanning = pet.random_study(rng, bodies)
+        if phantom.labels is not None:
+            yield rng, phantom, *scanning
 
 
 def corrected(image, scanner, **options):
@@ -62,7 +64,7 @@ def lesions(cases=60):
         quiet = replace(protocol, counts_per_slice=1e11, randoms_per_count=0, corrected=False)
         activity, density, shares = phantom.activity.copy(), phantom.density.copy(), {}
         for name in ("lung", "liver", "bone"):
-            inside = (phantom.labels == Tissue[name]) if phantom.labels is not None else np.zeros(density.shape, bool)
+            inside = phantom.labels == Tissue[name]
             inside[:6] = inside[-6:] = False
             if len(places := np.argwhere(ndimage.binary_erosion(inside, iterations=1 if name == "bone" else 2))):
                 centre_mm, diameter = (

@@ -45,11 +45,12 @@ def random_patient(
 ) -> Phantom:
     """`body` around `centre_slice`, with `uptake` indexed by `Tissue`.
 
-    `vary_outlines` also changes the size and density of the lungs and flattens the back, for a model that must
-    find both.
+    `vary_outlines` also changes the size and density of the lungs, builds up muscle and fat, and flattens the back,
+    for a model that must find them.
     """
     figure = _reshape(rng, body, uptake, centre_slice, shape, voxel_mm)
     if vary_outlines:
+        _build_up(rng, figure, body, uptake)
         _inflate_lungs(rng, figure, uptake)
         _flatten_back(rng, figure)
     _vary_organs(rng, figure, uptake)
@@ -101,8 +102,44 @@ def _reshape(
     return figure
 
 
+def _build_up(rng: Generator, figure: _Figure, body: Body, uptake: Floats) -> None:
+    """Thicken the body's wall, and lay it out anew as muscle of patchy uptake under fat.
+
+    Without correction such muscle is as bright as lung, and the source bodies have little of it.
+    """
+    shape, voxel_mm, everywhere = figure.labels.shape, figure.voxel_mm, (slice(None),)
+
+    def uneven(spread: float, scale_mm: float) -> Floats:
+        return np.exp(np.float32(spread) * smooth_noise(rng, shape, scale_mm / voxel_mm))
+
+    below_head = np.ones((shape[0], 1, 1), np.float32)
+    if len(brain := body.slices_with("brain")):
+        below_head[:, 0, 0] = np.clip((brain[0] - 20 - figure.height) / 20, 0, 1)
+    inside = np.stack([ndimage.binary_fill_holes(plane) for plane in (figure.density > 0.5) | (figure.labels > 0)])
+    signed = [ndimage.distance_transform_edt(one) - ndimage.distance_transform_edt(~one) - one + 0.5 for one in inside]
+    old_mm = (
+        blur(np.where(inside.any(axis=(1, 2), keepdims=True), signed, -30).astype(np.float32), 0.7, 0.7, 0.7) * voxel_mm
+    )
+    added_mm = rng.choice([0, 10, 22], p=[0.35, 0.4, 0.25]) * rng.uniform(0.3, 1) * np.minimum(uneven(0.5, 130), 2)
+    depth_mm = old_mm + added_mm * below_head
+
+    fat, muscle = (
+        uptake[Tissue["fat"]] * log_uniform(rng, 0.6, 1.2),
+        uptake[Tissue["muscle"]] * log_uniform(rng, 0.8, 1.7),
+    )
+    if rng.random() < 0.75:
+        wall = (figure.holds("air", "fat", "soft_tissue", "muscle") & (depth_mm > -voxel_mm)) * below_head
+        lean = np.clip((depth_mm - log_uniform(rng, 5, 30) * uneven(0.4, 110)) / voxel_mm + 0.5, 0, 1)
+        lean *= np.clip(smooth_noise(rng, shape, 22 / voxel_mm) + rng.uniform(1, 3), 0, 1)
+        filled, skin = np.clip(depth_mm / voxel_mm + 0.5, 0, 1), np.clip(1 - np.abs(depth_mm - 2) / voxel_mm, 0, 1)
+        activity = filled * (fat + lean * (muscle * uneven(rng.uniform(0.1, 0.35), 55) - fat))
+        activity += skin * uptake[Tissue["soft_tissue"]] * rng.uniform(0, 2.2) / voxel_mm
+        share = wall * np.clip((rng.uniform(35, 65) - old_mm) / 15, 0, 1)
+        figure.paint(everywhere, share, activity, filled * (0.92 + 0.13 * lean))
+
+
 def _inflate_lungs(rng: Generator, figure: _Figure, uptake: Floats) -> None:
-    """Let the lungs press on the chest wall and the diaphragm, and fill the space between them with blood."""
+    """Let the lungs press on the diaphragm and the heart, and fill the space between them with blood."""
     if (lung := figure.holds("lung")).sum() < 50:
         return
     shape, voxel_mm = lung.shape, figure.voxel_mm
@@ -111,12 +148,17 @@ def _inflate_lungs(rng: Generator, figure: _Figure, uptake: Floats) -> None:
     blood = uptake[Tissue["blood_pool"]] * np.clip(1 + 0.4 * smooth_noise(rng, shape, 35 / voxel_mm), 0.3, 3)
     figure.paint((slice(None),), blur(between.astype(np.float32), 0.6, 0.6, 0.6), blood, figure.density)
 
-    reach_mm = rng.choice([0, 12, 30], p=[0.3, 0.35, 0.35]) * rng.uniform(0.4, 1)
+    reach_mm = rng.choice([0, 12, 30], p=[0.35, 0.35, 0.3]) * rng.uniform(0.4, 1)
     reach = reach_mm / voxel_mm * np.clip(1 + 0.5 * smooth_noise(rng, shape, 110 / voxel_mm), 0, 2)
     away = ndimage.distance_transform_edt(~lung, sampling=(rng.uniform(0.5, 1), 1, 1))
+    # The ribs hold them in: they grow only where there is lung at that level or nearer the head.
+    cage = np.maximum.accumulate(lung[::-1], axis=0)[::-1]
+    cage = ndimage.binary_dilation(cage, np.ones((1, 3, 3), bool) if rng.random() < 0.25 else np.ones((1, 1, 1), bool))
+    heart = blur(figure.holds("heart").astype(np.float32), 1.5, 1.5, 1.5)
+    give = figure.holds("heart") & (heart < rng.uniform(0.3, 0.85))
     depth = np.stack([ndimage.distance_transform_edt(plane > 0) for plane in figure.labels])
-    firm = figure.holds("heart", "blood_pool") | between | (figure.holds("bone") & (depth > 40 / voxel_mm))
-    room = np.clip(depth - rng.uniform(16, 32) / voxel_mm, 0, 1) * (1 - blur(firm.astype(np.float32), 0.7, 0.7, 0.7))
+    firm = (figure.holds("heart", "blood_pool", "bone") & ~give) | between | (depth < 16 / voxel_mm) | ~(cage | give)
+    room = 1 - blur(firm.astype(np.float32), 0.5, 0.5, 0.5)
     grown = (np.clip(reach - away + 0.5, 0, 1) * room * ~ndimage.binary_erosion(lung)).astype(np.float32)
     figure.paint((slice(None),), grown, uptake[Tissue["lung"]], float(np.median(figure.density[lung])))
     figure.labels[grown > 0.5] = Tissue["lung"]
