@@ -1,7 +1,7 @@
 """Finding the series in the paths that a command was given."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Inputs:
     def uncorrected_pet(self, settings: Settings) -> list[Request]:
         requests = []
         for series in sorted((one for one in self.series if one.modality == "PT"), key=lambda one: one.uid):
-            with suppress(NotApplicable):
+            with naming(series), suppress(NotApplicable):
                 pet.check_whole_and_uncorrected(series)
                 requests.append(self.request(series, settings))
         if not requests:
@@ -72,3 +72,12 @@ def gather(paths: Sequence[Path], sender: str | None) -> Inputs:
 def label(series: Series) -> str:
     paths = list(series.paths.values())
     return f"{series.modality or 'Series'} in {paths[0] if len(paths) == 1 else paths[0].parent}"
+
+
+@contextmanager
+def naming(series: Series) -> Iterator[None]:
+    """Make a refusal say which of several series it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{label(series)}: {error}") from error

@@ -14,7 +14,7 @@ from photopeak.core.pet.correction import on_working_grid
 from photopeak.daemon.engines import pet as engine
 from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
 from photopeak.daemon.engines.work import Request
-from photopeak.daemon.inputs import label
+from photopeak.daemon.inputs import naming
 
 _MOST_SPREAD_PERCENT = 15
 
@@ -26,16 +26,20 @@ class _Look(NamedTuple):
 
 def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibration, list[float]]:
     """The calibration, and each study's own factor. Studies are read twice, so that memory holds one at a time."""
-    looks = [_look(request) for request in requests]
+    looks, factors = [], []
+    for request in requests:
+        with naming(request.series):
+            looks.append(_look(request))
     if len(setups := {one.setup for one in looks}) > 1:
         fields = [key for key in vars(looks[0].setup) if len({getattr(one, key) for one in setups}) > 1]
         raise InputError(f"The studies differ in {', '.join(fields)}. Calibrate one scanner and protocol at a time.")
     sections = [one.couch for one in looks if one.couch is not None]
     section = np.asarray(np.mean(sections, axis=0, dtype=np.float64)).round(3) if sections else None
-    factors = [
-        _factor(request, section, part(progress, index / len(requests), (index + 1) / len(requests)))
-        for index, request in enumerate(requests)
-    ]
+    for index, request in enumerate(requests):
+        with naming(request.series):
+            factors.append(
+                _factor(request, section, part(progress, index / len(requests), (index + 1) / len(requests)))
+            )
     logs = np.log(factors)
     spread = round(100 * float(logs.std(ddof=1)), 1) if len(factors) > 1 else None
     if spread and spread > _MOST_SPREAD_PERCENT:
@@ -58,11 +62,10 @@ def _look(request: Request) -> _Look:
 
 def _factor(request: Request, section: Floats | None, progress: Progress) -> float:
     job = engine.Job(request, read_uncorrected(request.series))
-    twin, name = job.twin, label(request.series)
-    if twin is None or (reference := twin.times([suv.bq_per_unit(one) for one in twin.slices])) is None:
-        raise InputError(f"{name} has no CT-corrected twin in Bq/mL. Add it, or leave this study out.")
+    if (twin := job.twin) is None or (reference := twin.times([suv.bq_per_unit(one) for one in twin.slices])) is None:
+        raise InputError("It has no CT-corrected twin in Bq/mL. Add it, or leave this study out.")
     if tags.text(twin.header, "DecayCorrection") != tags.text(job.scan.header, "DecayCorrection"):
-        raise InputError(f"{name} and its twin differ in decay correction. Reconstruct both with the same.")
+        raise InputError("It and its twin differ in decay correction. Reconstruct both with the same.")
     done = engine.correct(job.scan, request.route.pet, section, progress)
     ours, theirs, body = comparison.overlap(done.image, reference, done.density)
     return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))

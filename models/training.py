@@ -107,7 +107,9 @@ def train(
     stage = task.first_stage if start_from is None else None
     if stage and not checkpoint.exists():
         first_rounds = max(1, round(rounds * stage.share_of_rounds))
-        train(stage.task, data, first_out, rounds=first_rounds, seed=seed, rate=rate, report=report)
+        finished = run | {"model": stage.task.name, "rounds": first_rounds, "done": first_rounds}
+        if not (first_out.exists() and finished.items() <= weights.read(first_out)[1].items()):
+            train(stage.task, data, first_out, rounds=first_rounds, seed=seed, rate=rate, report=report)
 
     torch.manual_seed(seed)
     network = task.network()

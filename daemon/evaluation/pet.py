@@ -17,7 +17,7 @@ from photopeak.daemon.engines.pet import Job
 from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
 from photopeak.daemon.engines.work import Request
 from photopeak.daemon.evaluation.report import Row, Section, embedded, mean_of
-from photopeak.daemon.inputs import label
+from photopeak.daemon.inputs import naming
 
 _SUV_EDGES = np.linspace(0.1, 18, 201)
 _LEAST_SUV, _HOT_SUV, _SMOOTHING_MM = 0.3, 4.0, 10.0
@@ -28,10 +28,9 @@ def evaluate(requests: Sequence[Request], progress: Progress) -> list[Section]:
     biases: dict[str, Row] = {}
     pictures, histogram = [], np.zeros((200, 200))
     for index, request in enumerate(requests):
-        name, job = f"Study {index + 1}", Job(request, read_uncorrected(request.series))
-        found, truth, density, body, units = _paired(
-            job, part(progress, index / len(requests), (index + 1) / len(requests))
-        )
+        name, stage = f"Study {index + 1}", part(progress, index / len(requests), (index + 1) / len(requests))
+        with naming(request.series):
+            found, truth, density, body, units = _paired(job := Job(request, read_uncorrected(request.series)), stage)
         sigmas = _SMOOTHING_MM / FWHM_PER_SIGMA / truth.grid.voxel_mm
         smooth = [blur(one, *sigmas) for one in (found, truth.values)]
         measures[name] = _measures(found, truth.values, body, *smooth)
@@ -60,7 +59,7 @@ def evaluate(requests: Sequence[Request], progress: Progress) -> list[Section]:
 def _paired(job: Job, progress: Progress) -> tuple[Floats, Volume, Floats, Mask, str]:
     """Our image in SUV, the twin's, the density and the body, all on the twin's grid; and how ours was scaled."""
     if job.twin is None or (truth := job.twin.in_suv()) is None:
-        raise InputError(f"{label(job.request.series)} has no CT-corrected twin whose tags give an SUV. Add one.")
+        raise InputError("It has no CT-corrected twin whose tags give an SUV. Add one.")
     (done, image), truth = job.corrected(progress), truth.upright()
     density, (*_, coarse) = done.density, comparison.overlap(image, truth, done.density)
     if ct := read_density(job.request.series, job.request.related, density.grid):
@@ -118,7 +117,7 @@ def _coronal(before: Floats, found: Floats, truth: Volume, smooth: Sequence[Floa
         "With CT, SUV": (truth.values, "gray_r", 0, top),
         "Bias, %": (bias, "RdBu_r", -50, 50),
     }
-    figure, (slice_mm, _, column_mm) = Figure(figsize=(13, 4.2), layout="constrained"), truth.grid.voxel_mm
+    figure, (slice_mm, _, column_mm) = Figure(figsize=(13, 4.2), layout="compressed"), truth.grid.voxel_mm
     for axes, (title, (values, colours, low, high)) in zip(figure.subplots(1, 4), panels.items(), strict=True):
         shown = axes.imshow(values[::-1, row], colours, vmin=low, vmax=high, aspect=slice_mm / column_mm)
         axes.set(title=title, xticks=[], yticks=[])
@@ -127,7 +126,7 @@ def _coronal(before: Floats, found: Floats, truth: Volume, smooth: Sequence[Floa
 
 
 def _joint(histogram: Floats) -> str:
-    figure = Figure(figsize=(13, 4.5), layout="constrained")
+    figure = Figure(figsize=(13, 4.5), layout="compressed")
     axes, ends = figure.subplots(), _SUV_EDGES[[0, -1]]
     figure.colorbar(axes.pcolormesh(_SUV_EDGES, _SUV_EDGES, histogram, norm=LogNorm(1, max(histogram.max(), 2))))
     axes.plot(ends, ends, color="gray", linewidth=0.8)
