@@ -63,6 +63,13 @@ def updates(
             yield np.maximum(image, faint, out=image)
 
 
+def advance(images: Iterator[Floats], steps: int, progress: Progress = no_progress) -> Floats:
+    for step in range(1, steps + 1):
+        image = next(images)
+        progress(step / steps)
+    return image
+
+
 def osem(
     projector: Projector,
     counts: Floats,
@@ -71,13 +78,7 @@ def osem(
     *,
     efficiency: Floats | None = None,
     background: Background = None,
-    start: Floats | None = None,
-    progress: Progress = no_progress,
 ) -> Floats:
     """The image after `iterations` passes over all subsets. See `updates`."""
-    images = updates(projector, counts, subsets, efficiency=efficiency, background=background, start=start)
-    steps = iterations * len(subsets)
-    for step in range(1, steps + 1):
-        image = next(images)
-        progress(step / steps)
-    return image
+    images = updates(projector, counts, subsets, efficiency=efficiency, background=background)
+    return advance(images, iterations * len(subsets))

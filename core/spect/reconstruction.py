@@ -13,7 +13,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
-from photopeak.core.operators.osem import Background, Projector, interleave, osem
+from photopeak.core.operators.osem import Background, Projector, advance, interleave, osem, updates
 from photopeak.core.spect import consistency, esse
 from photopeak.core.spect.collimator import Collimator
 from photopeak.core.spect.projections import Projections, Window
@@ -61,7 +61,7 @@ def reconstruct(
     `hounsfield` is on `projections.grid`. The result covers `rows`, by default the sensitive ones. A voxel's value is
     the counts that it would add to one view with nothing in the way, summed over `peaks`.
 
-    Views marked `synthetic` give the iterations their start, and keep the noise down: see `consistency`.
+    With views marked `synthetic`, `iterations` sets the length of each of `consistency.Stages`.
     """
     rows = rows or projections.sensitive_rows
     margin = math.ceil(_MARGIN_MM / projections.pixel_mm)
@@ -69,7 +69,7 @@ def reconstruct(
     slab = modelled.clip(0, projections.shape[1] - 1)
     efficiency = np.isin(modelled, rows).astype(np.float32)[:, None]
     synthetic = np.zeros(projections.shape[0], bool) if synthetic is None else synthetic
-    opening = consistency.opening_iterations(iterations) if synthetic.any() else 0
+    stages = consistency.Stages.matching(iterations)
     # Dealing the measured views first gives every subset its share of them.
     everything = interleave(np.argsort(synthetic, kind="stable"), subsets)
     measured = interleave(np.flatnonzero(~synthetic), subsets)
@@ -86,16 +86,18 @@ def reconstruct(
         projector = _on(device, SpectProjector(field, projections.orbit, projections.pixel_mm, response, mu))
         background = _scatter(projections, peak, collimator, field, mu, rows, margin)
         stage = part(progress, index / len(peaks), (index + 1) / len(peaks))
-        run = partial(osem, projector, counts, efficiency=efficiency, background=background)
-        if opening:
-            image = run(everything, opening, progress=part(stage, 0, 0.6))
-            completed = field.unpack(image[:, margin:-margin])
-            image = run(measured, iterations, start=image, progress=part(stage, 0.6, 1))
-            total += consistency.reconcile(
-                completed, field.unpack(image[:, margin:-margin]), projections.pixel_mm, body
-            )
+        run = partial(updates, projector, counts, efficiency=efficiency, background=background)
+        if synthetic.any():
+            images, volumes = run(everything), []
+            image = advance(images, stages.quiet * len(everything), part(stage, 0, 0.4))
+            volumes.append(field.unpack(image[:, margin:-margin]))
+            image = advance(images, stages.sharp * len(everything), part(stage, 0.4, 0.85))
+            volumes.append(field.unpack(image[:, margin:-margin]))
+            image = advance(run(measured, start=image), stages.measured * len(measured), part(stage, 0.85, 1))
+            volumes.append(field.unpack(image[:, margin:-margin]))
+            total += consistency.reconcile(volumes, projections.pixel_mm, body)
         else:
-            image = run(measured, iterations, progress=stage)
+            image = advance(run(measured), iterations * len(measured), stage)
             total += field.unpack(image[:, margin:-margin])
 
     def fitted(views: Indices) -> Floats:

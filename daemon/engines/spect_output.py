@@ -9,7 +9,7 @@ from photopeak.core.dicom import building
 from photopeak.core.dicom.nm_writing import as_reconstruction, as_tomo
 from photopeak.core.dicom.pet_writing import spect_slices
 from photopeak.core.dicom.provenance import Provenance, Step
-from photopeak.core.spect.consistency import opening_iterations
+from photopeak.core.spect.consistency import Stages
 from photopeak.core.spect.projections import Projections
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines.spect_plan import Plan
@@ -100,7 +100,7 @@ def provenance_of(plan: Plan, completed: Sequence[Projections]) -> Provenance:
     measured = sum(bed.projections.shape[0] for bed in plan.beds)
     synthesised = sum(one.shape[0] for one in completed) - measured
     denoised = any(one.denoise for one in plan.syntheses)
-    opening = opening_iterations(options.iterations) if synthesised else 0
+    stages = Stages.matching(options.iterations) if synthesised else None
     subsets = min(options.subsets, *(one.shape[0] for one in completed))
     windows = " and ".join(str(peak.window) for peak in physics.peaks)
     reference = "the start of the acquisition" + (f", {plan.started:%Y-%m-%d %H:%M:%S}" if plan.started else "")
@@ -108,8 +108,9 @@ def provenance_of(plan: Plan, completed: Sequence[Projections]) -> Provenance:
         f"OSEM, {options.iterations} iterations of {subsets} subsets, of {physics.isotope} at {windows}, with the "
         f"depth-dependent blur of collimator {physics.collimator_name}.",
         _view_sentence(measured, synthesised, denoised),
-        f"The iterations ran on the measured views after {opening} on all, whose result flat regions keep."
-        if opening
+        f"To match that, {stages.quiet + stages.sharp} iterations ran on all views and {stages.measured} more on the "
+        f"measured ones. Flat regions keep the texture of the first {stages.quiet}."
+        if stages
         else "",
         f"Attenuation: {'from CT' if plan.attenuations else 'uncorrected'}. Scatter: {physics.setup.scatter}.",
         f"Gaussian filter of {options.filter_fwhm_mm:g} mm." if options.filter_fwhm_mm else "",
@@ -129,7 +130,7 @@ def provenance_of(plan: Plan, completed: Sequence[Projections]) -> Provenance:
     parameters = {
         "iterations": options.iterations,
         "subsets": subsets,
-        "completed_view_iterations": opening,
+        "stage_iterations": stages and stages._asdict(),
         "filter_fwhm_mm": options.filter_fwhm_mm,
         "views_measured": measured,
         "views_synthesised": synthesised,

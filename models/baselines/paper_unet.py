@@ -69,9 +69,13 @@ class PaperUNet(nn.Module):
         extra = (2 ** (count - 1).bit_length() - count) // 2
         padded = functional.pad(views[:, np.arange(-extra, count + extra) % count], (0, -columns % 16, 0, -rows % 16))
         features, skips = padded[:, None].contiguous(memory_format=torch.channels_last_3d), []
-        for level, block in enumerate(self.down):
-            skips.append(features := block(functional.max_pool3d(features, 2) if level else features))
-        for widen, block, skip in zip(self.widen, self.up, skips[-2::-1], strict=True):
+        *finer, bottom = self.down
+        for block in finer:
+            skips.append(block(features))
+            features = functional.max_pool3d(skips[-1], 2)
+        with torch.autocast(views.device.type, enabled=False):  # In bfloat16, torch's CPU gradients here are garbage.
+            features = bottom(features.float())
+        for widen, block, skip in zip(self.widen, self.up, skips[::-1], strict=True):
             features = block(torch.cat([widen(features), skip], dim=1))
         return self.head(features)[:, 0, extra : extra + count, :rows, :columns].float()
 

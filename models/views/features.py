@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from photopeak.core.arrays import Floats, Indices, blur, centred
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
-from photopeak.core.operators.osem import interleave, updates
+from photopeak.core.operators.osem import advance, interleave, updates
 
 CHANNELS = 17
 _MU_PER_MM, _BODY_RADIUS_MM, _THINNEST_MM = 0.009, 170.0, 60.0
@@ -53,8 +52,8 @@ class Sweep:
         sinograms = blur(self.counts, 0.6, 0.6).transpose(0, 2, 1)[:, None]
         subsets = interleave(views, 5 if len(views) < 25 else 10)
         images = updates(self._projector(views), sinograms, subsets, efficiency=self._efficiency)
-        early = next(islice(images, _EARLY_UPDATES - 1, None)).copy()
-        return early, next(islice(images, _LATE_UPDATES - _EARLY_UPDATES - 1, None))
+        early = advance(images, _EARLY_UPDATES).copy()
+        return early, advance(images, _LATE_UPDATES - _EARLY_UPDATES)
 
     def reproject(self, image: Floats, places: Floats | Indices) -> Floats:
         sinograms = self._projector(places).forward(image, np.arange(len(places))) * self._efficiency
