@@ -11,7 +11,8 @@ import torch
 
 from photopeak.core.dicom import simulated
 from photopeak.core.errors import InputError
-from photopeak.core.simulation import examples, objects
+from photopeak.core.simulation import examples, objects, spect
+from photopeak.core.simulation.sets import read_case, simulate
 from photopeak.models import synthesize_views, training, weights
 from photopeak.models.baselines import paper_unet
 from photopeak.models.density import inference as density
@@ -121,6 +122,15 @@ def test_simulation_is_seeded_and_resumes(sets):
     assert cli(*command).code == 0
     assert path.read_bytes() == before
     cli(*command, "--seed", 1).refused("other settings")
+
+
+def test_a_monte_carlo_case_shows_the_same_patient(sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(spect, "_PHOTONS", 30_000)
+    simulate("spect", shared("data/anatomy"), tmp_path, cases=2, monte_carlo_every=2)
+    slow, quick = (
+        read_case(one / "training-000001.safetensors")["views"][:, 12:] for one in (tmp_path, sets / "spect")
+    )
+    assert 0.9 < np.corrcoef(slow.ravel(), quick.ravel())[0, 1] < 0.9999
 
 
 def test_trained_weights_load(sets, tmp_path):

@@ -18,7 +18,7 @@ from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
 from tests.support import camera, validation
 from tests.support.camera import STARTED, make
-from tests.support.peers import toml
+from tests.support.peers import ENGINES, Node, toml
 from tests.support.running import cli, inspect, process, record, refusal, results
 
 BQ_PER_ML = 1000
@@ -222,7 +222,7 @@ def test_evaluation_measures_against_the_twin(tmp_path, fdg):
     assert cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").code == 0
     figures = json.loads((tmp_path / "r/figures.json").read_text())
     bias, measures = figures["Regional bias"]["Mean"], figures["Measures"]["Mean"]
-    assert (100 + bias["Lung"]) / (100 + bias["Hot"]) == pytest.approx(0.8, abs=0.01)
+    assert (100 + bias["Lung"]) / (100 + bias["Hot"]) == pytest.approx(0.8, abs=0.025)  # A tumour lies in the lung.
     assert measures["R2"] > 0.99
     assert measures["ME"] == pytest.approx(0, abs=1e-3)
     assert (tmp_path / "r/report.html").read_text().count("data:image/png") == 2
@@ -241,3 +241,12 @@ def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, fdg):
     cli(*command, config(tmp_path, model="highresnet")).refused("no weights ship")
     assert cli(*command, config(tmp_path, model="highresnet", weights="w")).code == 0
     assert record(results(tmp_path / "out")["pet"][0])["model"]["name"] == "highresnet"
+
+
+def test_the_node_makes_the_departure_map_when_the_twin_comes_late(tmp_path, fdg, pacs):
+    with Node(tmp_path, pacs.destination, [ENGINES[1] | {"pet": {"departure_map": True}}]) as node:
+        for slices, units in ((uncorrected(fdg, "n"), {"PROPCNTS"}), (corrected(fdg, "n"), {"PROPCNTS", "PCNT"})):
+            node.send(*slices)
+            node.settle()
+            assert {one.Units for one in pacs.stored} == units
+    assert len(pacs.stored) == 80

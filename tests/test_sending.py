@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from pynetdicom import evt
-from pynetdicom.sop_class import StorageCommitmentPushModel
+from pynetdicom import build_context, evt
+from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 
-from photopeak.config.settings import NodeSettings
-from photopeak.daemon.node import retention
+from photopeak.config.settings import Destination, NodeSettings
+from photopeak.daemon.node import dimse, retention
 from photopeak.daemon.node.store import Store
 from tests.support import camera
 from tests.support.peers import HERE, Node, Orthanc, Pacs, until
@@ -176,3 +176,19 @@ def test_a_store_from_a_later_release_is_left_alone(tmp_path, pacs):
         assert connection.execute("PRAGMA user_version").fetchone() == (1,)
         connection.execute("PRAGMA user_version = 99")
     cli("jobs", "--config", node.config).refused("later Photopeak")
+
+
+def test_no_response_is_lost_to_pynetdicoms_own_thread(pacs):
+    """The thread is kept running, and the sender late, as happens now and then on a busy machine."""
+    with dimse._association(
+        "US", Destination(**pacs.destination, timeout_seconds=2), [build_context(Verification)]
+    ) as link:
+        send = link.dimse.send_msg
+
+        def racing(*message):
+            link._reactor_checkpoint.set()
+            send(*message)
+            time.sleep(0.2)
+
+        link.dimse.send_msg = racing
+        assert link.send_c_echo().get("Status") == 0

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import time
+from typing import Any
 
 from pynetdicom import AE, _config, evt
 from pynetdicom.events import Event, EventHandlerType
@@ -63,6 +64,23 @@ def guard(event: Event, timeout_s: float, most_bytes: int) -> None:
     reader = _Reader(link.socket, timeout_s, most_bytes)
     link.recv = reader.recv  # type: ignore[method-assign]
     event.assoc.bind(evt.EVT_DATA_SENT, reader.replied)
+    if event.assoc.is_requestor:
+        keep_responses(event)
+
+
+def keep_responses(event: Event) -> None:
+    """Between two quick requests, pynetdicom's own thread can take the second's response and drop it.
+
+    That thread alone asks without blocking, so it is given requests only.
+    """
+    dimse = event.assoc.dimse
+    take = dimse.get_msg
+
+    def get_msg(block: bool = False) -> Any:
+        waiting = dimse.peek_msg()[1]
+        return take(block) if block or (waiting and waiting.MessageIDBeingRespondedTo is None) else (None, None)
+
+    dimse.get_msg = get_msg  # type: ignore[method-assign]
 
 
 def guarding(timeout_s: float, most_bytes: int = 2**24) -> EventHandlerType:

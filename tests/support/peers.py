@@ -15,6 +15,7 @@ import pydicom
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, StoragePresentationContexts, build_context, evt
 from pynetdicom.sop_class import Verification
 
+from photopeak.daemon.node.links import keep_responses
 from photopeak.daemon.node.store import Store
 from tests.support.data import program
 
@@ -135,7 +136,12 @@ class Node(Peer):
         ae.acse_timeout = ae.dimse_timeout = 20
         prompt = (evt.EVT_CONN_OPEN, lambda e: e.assoc.dul.socket.socket.setsockopt(6, socket.TCP_NODELAY, 1))
         return ae.associate(
-            HERE, self.port, contexts or [build_context(Verification)], called, evt_handlers=[prompt], **more
+            HERE,
+            self.port,
+            contexts or [build_context(Verification)],
+            called,
+            evt_handlers=[prompt, (evt.EVT_CONN_OPEN, keep_responses)],
+            **more,
         )
 
     def echoes(self, **how):
