@@ -22,11 +22,13 @@ from tests.support.data import shared
 
 
 def reprojected(kept):
-    """Sixteen iterations of MLEM with no corrections, seen from half-way between the views."""
+    """Sixteen iterations of MLEM with no corrections, seen from between the views and scaled to its neighbours."""
     projector = LineProjector(Field.disc(kept.shape[2]), np.arange(2 * len(kept)) * np.pi / len(kept))
     sinograms, measured = np.repeat(kept, 2, axis=0).transpose(0, 2, 1)[:, None], np.arange(0, 2 * len(kept), 2)
-    views = projector.forward(osem(projector, sinograms, [measured], 16), measured + 1)
-    return blur(views[:, 0].transpose(0, 2, 1), 0.8, 0.8)
+    image = osem(projector, sinograms, [measured], 16)
+    views = projector.forward(image, np.arange(len(sinograms)))[:, 0].transpose(0, 2, 1)
+    gain = (blur(kept, 3, 3) + 0.05) / (blur(views[::2], 3, 3) + 0.05)
+    return blur(views[1::2], 0.8, 0.8) * (gain + np.roll(gain, -1, axis=0)) / 2
 
 
 if __name__ == "__main__":

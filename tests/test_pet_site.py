@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -216,9 +217,9 @@ def test_evaluation_measures_against_the_twin(tmp_path, fdg):
     camera.save(tmp_path / "in", *uncorrected(fdg, "v"))
     cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").refused("no CT-corrected twin")
     ours = values(process(tmp_path / "ours", *uncorrected(fdg, "v"), config=config(tmp_path))["pet"])
-    brighter_lungs = ours * np.where(fdg[1].density < 0.5, 1.25, 1) / np.maximum(fdg[1].activity, 1e-3)
+    brighter_lungs = replace(fdg[1], activity=ours * np.where(fdg[1].density < 0.5, 1.25, 1))
     ct = simulated.ct_slices("v", "CT", examples.ct_of(fdg[1]), STARTED)
-    camera.save(tmp_path / "in", *corrected(fdg, "v", brighter_lungs), *ct)
+    camera.save(tmp_path / "in", *corrected((fdg[0], brighter_lungs), "v"), *ct)
     assert cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").code == 0
     figures = json.loads((tmp_path / "r/figures.json").read_text())
     bias, measures = figures["Regional bias"]["Mean"], figures["Measures"]["Mean"]

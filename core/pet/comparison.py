@@ -10,7 +10,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import body_of, with_skin
 from photopeak.core.volume import Volume
 
-_SIGMA_MM, _DEPARTING = 9.0, 1.75
+_SIGMA_MM, _DEPARTING = 9.0, 2.2
 """A region departs where one image, smoothed this much, is this many times the other."""
 
 

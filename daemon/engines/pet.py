@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from photopeak.models.density.inference import Corrected
     from photopeak.models.weights import Model
 
+_WORTH_A_NOTE_ML = 30
+
 
 def assess(request: Request) -> str:
     series = request.series
@@ -133,7 +135,7 @@ def _figures(job: Job, done: "Corrected", image: Volume) -> dict[str, float]:
 
 
 def _where(found: Departure) -> list[str]:
-    if not found.millilitres:
+    if found.millilitres < _WORTH_A_NOTE_ML:
         return []
     place = ", ".join(f"{mm:.0f}" for mm in found.centre_mm)
     return [
