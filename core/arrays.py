@@ -14,6 +14,7 @@ Progress = Callable[[float], None]
 """Told the fraction of a long piece of work that is done."""
 
 FWHM_PER_SIGMA = 2.354820045
+_BAND_ROWS, _DENSE_SIZE = 64, 512
 
 
 def no_progress(fraction: float) -> None:
@@ -34,10 +35,21 @@ def mix(values: Floats, matrix: Floats, axis: int) -> Floats:
     """Apply `matrix` [new, old] along one axis."""
     matrix = matrix.astype(np.float32, copy=False)
     axis %= values.ndim
+    if len(matrix) >= 2 * _BAND_ROWS and max(matrix.shape) > _DENSE_SIZE:
+        return np.concatenate(
+            [_mix_band(values, rows, axis) for rows in np.array_split(matrix, len(matrix) // _BAND_ROWS)], axis
+        )
     if axis == values.ndim - 1:
         return values @ matrix.T
     before, after = values.shape[:axis], values.shape[axis + 1 :]
     return (matrix @ values.reshape(*before, values.shape[axis], -1)).reshape(*before, len(matrix), *after)
+
+
+def _mix_band(values: Floats, rows: Floats, axis: int) -> Floats:
+    """Leave out the columns that are zero, so that a long axis costs in proportion to its length."""
+    used = np.flatnonzero(rows.any(axis=0))
+    band = slice(used[0], used[-1] + 1) if len(used) else slice(1)
+    return mix(values[(slice(None),) * axis + (band,)], rows[:, band], axis)
 
 
 def gaussian_matrix(size: int, sigma: float) -> Floats:

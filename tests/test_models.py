@@ -81,7 +81,8 @@ def test_the_real_bed_scores_well():
     scan = next(shared("data/spect-ge670-lu177/nm").iterdir())
     printed = subprocess.check_output([sys.executable, shared("tools/score_views.py"), scan], text=True)
     thirty, fifteen = map(json.loads, printed.splitlines())
-    assert max(thirty["ratio"], fifteen["ratio"]) < 0.75
+    assert thirty["ratio"] <= 0.6
+    assert fifteen["ratio"] <= 0.5
     assert max(abs(thirty["bias"]), abs(fifteen["bias"])) < 1
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from photopeak.core.arrays import centred
+from photopeak.core.arrays import centred, mix, resampling_matrix
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import interleave, osem
@@ -97,3 +97,11 @@ def test_resampling_keeps_a_point_in_its_place_on_a_turned_grid():
         found = volume.resampled(grid).values
         centre = [np.average(index, weights=found) for index in np.indices(found.shape)]
         np.testing.assert_allclose(grid.position_mm(*centre), (21, -15, 20), atol=0.2)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_long_axis_is_mixed_in_bands_to_the_same_result(axis):
+    values = np.moveaxis(np.random.default_rng(0).random((900, 3, 4), np.float32), 0, axis)
+    matrix = resampling_matrix(np.arange(900.0), np.arange(-300, 900, 3.0))
+    expected = np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)
+    np.testing.assert_allclose(mix(values, matrix, axis), expected, rtol=1e-5)
