@@ -47,6 +47,6 @@ def reconcile(volumes: Sequence[Floats], voxel_mm: float, body: Mask | None) -> 
     # Air must not count among the surroundings, or all skin would stand out.
     weights = np.ones_like(quiet) if body is None else body + np.float32(0.01)
     near, around = (smooth(quiet * weights, mm) / smooth(weights, mm) + floor for mm in (_LESION_MM, _SURROUNDINGS_MM))
-    share = np.clip((near / around - _STANDING_OUT[0]) / (_STANDING_OUT[1] - _STANDING_OUT[0]), 0, 1)
+    share: Floats = np.clip((near / around - _STANDING_OUT[0]) / (_STANDING_OUT[1] - _STANDING_OUT[0]), 0, 1)
     share = smooth(ndimage.maximum_filter(share, 2 * round(_LESION_MM / voxel_mm) + 1), _EDGE_MM)
     return matched(quiet + share * (matched(sharp, _LESION_MM) - quiet), _COARSE_MM)
