@@ -224,7 +224,8 @@ def test_evaluation_measures_against_the_twin(tmp_path, fdg):
     figures = json.loads((tmp_path / "r/figures.json").read_text())
     bias, measures = figures["Regional bias"]["Mean"], figures["Measures"]["Mean"]
     assert (100 + bias["Lung"]) / (100 + bias["Hot"]) == pytest.approx(0.8, abs=0.025)  # A tumour lies in the lung.
-    assert measures["R2"] > 0.99
+    body = fdg[1].activity > 0.2
+    assert measures["R2"] == pytest.approx(np.corrcoef(ours[body], brighter_lungs.activity[body])[0, 1] ** 2, abs=0.003)
     assert measures["ME"] == pytest.approx(0, abs=1e-3)
     assert (tmp_path / "r/report.html").read_text().count("data:image/png") == 2
 
