@@ -146,7 +146,13 @@ def test_a_simulated_scan_goes_through_the_engine_like_any_other(tmp_path):
 def test_the_study_writes_its_report(tmp_path, monkeypatch):
     from photopeak.daemon.evaluation import spect
 
-    for name, value in {"_SIZE": (28, 44, 44), "_VOXEL_MM": 7.2, "_REALISATIONS": 1, "_WIDER_CM": (0, 16)}.items():
+    for name, value in {
+        "_SIZE": (28, 44, 44),
+        "_VOXEL_MM": 7.2,
+        "_REALISATIONS": 1,
+        "_WIDER_CM": (0, 16),
+        "_FRAME": (44, 72),
+    }.items():
         monkeypatch.setattr(spect, name, value)
     assert cli("evaluate", "spect", "--out", tmp_path, "--cases", 1, "--photons", 30_000).code == 0
     figures = json.loads((tmp_path / "figures.json").read_text())

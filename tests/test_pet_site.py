@@ -17,6 +17,7 @@ from photopeak.core.dicom.pet_writing import as_slices
 from photopeak.core.pet import couch
 from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
+from photopeak.models.baselines import highresnet
 from tests.support import camera, validation
 from tests.support.camera import STARTED, make
 from tests.support.peers import ENGINES, Node, toml
@@ -230,7 +231,9 @@ def test_evaluation_measures_against_the_twin(tmp_path, fdg):
     assert (tmp_path / "r/report.html").read_text().count("data:image/png") == 2
 
 
-def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, fdg):
+def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(highresnet, "_PATCH", (8, 16, 16))
+    fdg = examples.fdg_scan(slices=16)
     for study in "ab":
         pair = [*uncorrected(fdg, study), *corrected(fdg, study)]
         for one in pair:
