@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from photopeak.core import calibration
+from photopeak.core.pet.couch import SECTION_SHAPE
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Calibration:
 
 def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
-    if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, (36, 112))).all()):
+    if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
     return Calibration(Setup(**stored["setup"]), factor, int(stored["studies"]), stored["spread_percent"], couch)
 

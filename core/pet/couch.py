@@ -8,6 +8,7 @@ from photopeak.core.pet.scanner import VOXEL_MM
 
 _ABOVE, _BELOW, _WIDTH = 10, 26, 112
 """A couch's cross-section covers this many voxels above and below the patient's back, and across."""
+SECTION_SHAPE = (_ABOVE + _BELOW, _WIDTH)
 _NARROWEST_TRUNK_MM = 230.0
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 from pydicom import Dataset
@@ -34,7 +35,7 @@ class Scan:
     def header(self) -> Dataset:
         return self.slices[0]
 
-    @property
+    @cached_property
     def started(self) -> datetime | None:
         return min(filter(None, (tags.moment(one, "Acquisition") for one in self.slices)), default=None)
 
@@ -45,8 +46,7 @@ class Scan:
         return Volume(self.image.values * np.array(factors, np.float32)[:, None, None], self.image.affine)
 
     def in_suv(self) -> Volume | None:
-        started = self.started
-        return self.times([suv.suv_per_unit(one, started) for one in self.slices])
+        return self.times([suv.suv_per_unit(one, self.started) for one in self.slices])
 
     def setup(self, model_sha256: str) -> Setup:
         def said(*keywords: str) -> str:
