@@ -26,13 +26,14 @@ def save(folder: Path, kind: str, calibration: Any) -> Path:
 
 def load(path: Path, kind: str, build: Callable[[dict[str, Any]], Loaded]) -> Loaded:
     """`build` raises ValueError for values that cannot be right."""
+    damaged = InputError(f"The calibration {path} is damaged. Run `photopeak calibrate {kind}` again.")
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format"] <= FORMAT and path_of(path.parent, kind, (loaded := build(stored)).setup) == path:  # type: ignore[attr-defined]
-            return loaded
-        later = stored["format"] > FORMAT
-    except (ValueError, KeyError, TypeError):
-        later = False
-    if later:
+        loaded = build(stored) if stored["format"] <= FORMAT else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged from error
+    if loaded is None:
         raise InputError(f"{path} was written by a later Photopeak. Upgrade, or calibrate again.")
-    raise InputError(f"The calibration {path} is damaged. Run `photopeak calibrate {kind}` again.")
+    if path_of(path.parent, kind, loaded.setup) != path:  # type: ignore[attr-defined]
+        raise damaged
+    return loaded

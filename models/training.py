@@ -50,10 +50,10 @@ def _batches(task: Task, rng: Generator, cases: Iterable[Case], device: torch.de
     """Fresh samples of each case, shuffled together."""
     if not (samples := [one for case in cases if (one := task.sample(rng, case))]):
         return
-    pool = {name: torch.from_numpy(np.concatenate([one[name] for one in samples])) for name in samples[0]}
-    order = torch.from_numpy(rng.permutation(len(next(iter(pool.values())))))
-    for chosen in order.tensor_split(max(1, round(len(order) / task.batch_size))):
-        yield {name: values[chosen].to(device) for name, values in pool.items()}
+    pool = {name: [row for one in samples for row in one[name]] for name in samples[0]}
+    order = rng.permutation(len(next(iter(pool.values()))))
+    for chosen in np.array_split(order, max(1, round(len(order) / task.batch_size))):
+        yield {name: torch.from_numpy(np.stack([rows[i] for i in chosen])).to(device) for name, rows in pool.items()}
 
 
 def _quickly(device: torch.device) -> torch.autocast:

@@ -14,7 +14,8 @@ from pydicom import uid
 
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
-from photopeak.core.pet import couch
+from photopeak.core.errors import InputError
+from photopeak.core.pet import calibration, couch
 from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
 from photopeak.models.baselines import highresnet
@@ -178,6 +179,24 @@ def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, fdg):
         one.AcquisitionTime = f"{STARTED + timedelta(hours=1):%H%M%S}"
     calibrate("delayed", *pair[:40], *delayed).refused("no CT-corrected twin")
     assert not (tmp_path / "data").exists()
+
+
+def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
+    mine = calibration.Setup(*"abcdefghi")
+    other, unknown = replace(mine, scanner="other"), replace(mine, model="newer")
+    calibration.Calibration(mine, 2.0, 3, 1.0, None).save(tmp_path)
+    path = calibration.Calibration(other, 2.0, 3, 1.0, None).save(tmp_path)
+    whole = path.read_text()
+    for text, cause in (
+        (whole[:-9], "damaged"),
+        (whole.replace('"other"', '"edited"'), "damaged"),
+        (whole.replace('"format": 1', '"format": 2'), "later Photopeak"),
+    ):
+        path.write_text(text)
+        with pytest.raises(InputError, match=cause):
+            calibration.find(tmp_path, other)
+        assert calibration.find(tmp_path, mine).bq_per_ml == 2
+        assert calibration.nearest_differences(tmp_path, unknown) == ["model"]
 
 
 def test_a_couch_is_taken_from_one_scan_and_placed_under_another(fdg):

@@ -1,5 +1,6 @@
 """What turns a corrected image into Bq/mL, for one scanner and protocol."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from photopeak.core import calibration
+from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import SECTION_SHAPE
 
 
@@ -55,7 +57,10 @@ def find(folder: Path, setup: Setup) -> Calibration | None:
 
 def nearest_differences(folder: Path, setup: Setup) -> list[str]:
     """How this set-up differs from the nearest that its scanner has a calibration for, if it has any."""
-    mine, others = asdict(setup), (calibration.load(path, "pet", _built).setup for path in folder.glob("pet-*.json"))
+    mine, others = asdict(setup), []
+    for path in folder.glob("pet-*.json"):
+        with suppress(InputError):  # A damaged one holds only the scans that it was made for.
+            others.append(calibration.load(path, "pet", _built).setup)
     differences = (
         [key.replace("_", " ") for key, value in asdict(other).items() if value != mine[key]]
         for other in others

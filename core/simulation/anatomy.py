@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from photopeak.core.arrays import Floats, Indices
+from photopeak.core.arrays import Floats, Indices, Mask
 from photopeak.core.errors import InputError
 
 VOXEL_MM = 4.0
@@ -35,8 +35,15 @@ class Body:
     hounsfield: Floats
     labels: Indices
     """`Tissue` values."""
-    outside_mm: Floats
-    """The distance from the skin, negative inside."""
+
+    @cached_property
+    def outside_mm(self) -> Floats:
+        return distance_outside_mm(self.labels > 0)
+
+    @cached_property
+    def measured(self) -> bool:
+        """Whether its CT numbers come from a scan. Assigned ones have no texture."""
+        return bool(np.subtract(*np.percentile(self.hounsfield[self.labels == Tissue["fat"]], (60, 40))) > 5)
 
     def slices_with(self, *tissues: str) -> Indices:
         """The slices that hold a fair amount of any of `tissues`."""
@@ -46,6 +53,12 @@ class Body:
     def _areas(self) -> Indices:
         """[slice, tissue], in voxels."""
         return np.stack([np.bincount(plane.ravel(), minlength=len(Tissue)) for plane in self.labels])
+
+
+def distance_outside_mm(inside: Mask) -> Floats:
+    """The distance from the outline, negative inside."""
+    voxels = ndimage.distance_transform_edt(~inside) - ndimage.distance_transform_edt(inside) + inside - 0.5
+    return (voxels * VOXEL_MM).astype(np.float32)
 
 
 def read_bodies(folder: Path) -> list[Body]:
@@ -83,6 +96,4 @@ def _body(folder: Path, tissue_of: Indices) -> Body:
     skin = ndimage.binary_dilation(keep)
     hounsfield = np.pad(np.where(skin, hounsfield, -1000)[box], margin, constant_values=-1000)
     labels = np.pad((labels * keep)[box], margin)
-    inside = labels > 0
-    outside = ndimage.distance_transform_edt(~inside) - ndimage.distance_transform_edt(inside) + inside - 0.5
-    return Body(folder.name, hounsfield.astype(np.float32), labels, (outside * VOXEL_MM).astype(np.float32))
+    return Body(folder.name, hounsfield.astype(np.float32), labels)

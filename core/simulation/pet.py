@@ -10,8 +10,8 @@ from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.simulation.anatomy import Body
 from photopeak.core.simulation.objects import random_object
-from photopeak.core.simulation.patients import random_patient
-from photopeak.core.simulation.phantom import Phantom
+from photopeak.core.simulation.patients import random_physique
+from photopeak.core.simulation.phantom import Phantom, random_torso
 from photopeak.core.simulation.random import log_uniform
 from photopeak.core.simulation.uptake import random_uptake
 
@@ -49,19 +49,25 @@ def random_study(rng: Generator, bodies: Sequence[Body]) -> tuple[Phantom, Scann
     field_mm = rng.uniform(290, 400) if zoomed_head else rng.choice([500, 550, 600, 700], p=[0.1, 0.25, 0.4, 0.25])
     scanner, protocol = _random_scanner(rng, field_mm)
     shape = (_SLAB_SLICES, scanner.size, scanner.size)
-    if not zoomed_head and rng.random() < 0.04:
-        return random_object(rng, shape, VOXEL_MM), scanner, protocol
+    if not zoomed_head and rng.random() < 0.07:
+        return (random_object if rng.random() < 0.4 else random_torso)(rng, shape, VOXEL_MM), scanner, protocol
     if zoomed_head:
         body = heads[rng.integers(len(heads))]
         centre = float(len(body.labels))
     else:
-        # Lungs are the hardest part to find, so bodies that have them count more, and their chests most.
-        odds = np.array([1 + 2.5 * (len(body.slices_with("lung")) > 35) for body in bodies])
-        body = bodies[rng.choice(len(bodies), p=odds / odds.sum())]
-        slices = body.slices_with("lung") if rng.random() < 0.6 else body.slices_with("brain", "thyroid")
-        centre = rng.choice(slices) if len(slices) and rng.random() < 0.8 else rng.uniform(0, len(body.labels))
+        body, centre = _random_place(rng, bodies)
     uptake = random_uptake(rng, (0.5, 0.2, 0.13, 0.17))
-    return random_patient(rng, body, uptake, centre, shape, VOXEL_MM, vary_outlines=True), scanner, protocol
+    return random_physique(rng, body, uptake, centre, shape, VOXEL_MM), scanner, protocol
+
+
+def _random_place(rng: Generator, bodies: Sequence[Body]) -> tuple[Body, float]:
+    """A body and one of its slices. Lungs are the hardest part to find, and a measured chest teaches most."""
+    region = ("lung", "brain", "soft_tissue")[rng.choice(3, p=[0.58, 0.09, 0.33])]
+    odds = np.array([min(len(body.slices_with(region)), 120) * (1 + 2 * body.measured) for body in bodies], float)
+    if not odds.any():
+        return _random_place(rng, bodies)
+    body = bodies[rng.choice(len(bodies), p=odds / odds.sum())]
+    return body, rng.choice(body.slices_with(region)) + rng.uniform(*(-45, 0) if region == "brain" else (-10, 20))
 
 
 def _random_scanner(rng: Generator, field_mm: float) -> tuple[Scanner, Protocol]:
@@ -78,10 +84,10 @@ def _random_scanner(rng: Generator, field_mm: float) -> tuple[Scanner, Protocol]
         views=48 if tof else 96,
     )
     protocol = Protocol(
-        counts_per_slice=log_uniform(rng, 1.2e5, 5e6),
-        iterations=int(rng.integers(1, 6)),
-        subsets=int(rng.choice([8, 12] if tof else [12, 16, 24])),
-        filter_fwhm_mm=rng.uniform(4, 11),
+        counts_per_slice=log_uniform(rng, 1.5e5, 5e6),
+        iterations=int(rng.choice([2, 3] if tof else [2, 2, 3, 4])),
+        subsets=int(rng.choice([8, 12] if tof else [12, 16, 24, 32], p=None if tof else [0.3, 0.3, 0.25, 0.15])),
+        filter_fwhm_mm=log_uniform(rng, 3.5, 10),
         corrected=rng.random() < 0.07,
         randoms_per_count=0.0 if tof or rng.random() < 0.4 else rng.uniform(0, 0.8),
     )

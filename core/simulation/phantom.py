@@ -1,8 +1,10 @@
 """What a simulator scans, and one built-in body that needs no data."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
 from photopeak.core.arrays import Floats, Indices, centred
 
@@ -51,6 +53,8 @@ def couch(
     return (density * (across < 1)).astype(np.float32)
 
 
+_Part = tuple[Iterable[float], Iterable[float], float, float]
+
 # Centre (x, y, z) and semi-axes in mm, density, and uptake of FDG and of a somatostatin analogue. Later rows win.
 _TORSO = {
     "body": ((0, 0, 0), (170, 112, 900), 1.0, 0.7, 0.5),
@@ -69,11 +73,32 @@ _TORSO = {
 
 def torso(shape: tuple[int, int, int], voxel_mm: float, *, fdg: bool) -> Phantom:
     """A torso of ellipsoids on a couch, with the liver on the right. No mirror or turn maps it onto itself."""
+    parts = [(centre, radii, tissue, uptakes[not fdg]) for centre, radii, tissue, *uptakes in _TORSO.values()]
+    return _ellipsoids(shape, voxel_mm, parts, couch(shape, voxel_mm, top_mm=105))
+
+
+def random_torso(rng: Generator, shape: tuple[int, int, int], voxel_mm: float) -> Phantom:
+    """The same parts moved, resized and filled anew, as a physicist's torso phantom might be."""
+    scale, shift_mm = np.exp(rng.normal(0, 0.1, 3)), rng.normal(0, (8, 18, 70)) - (0, 0, 50)
+    tracer, lung_density, lung_uptake = rng.integers(2), rng.uniform(0.15, 0.4), rng.choice([0, 1], p=[0.15, 0.85])
+    parts = []
+    for name, (centre, radii, tissue, *uptakes) in _TORSO.items():
+        uptake = uptakes[tracer] * np.exp(rng.normal(0, 0.3))
+        if "lung" in name.split()[1:]:
+            tissue, uptake = lung_density, uptake * lung_uptake
+        if name == "body" or rng.random() < 0.9:
+            moved = np.add(centre, rng.normal(0, (5, 6, 15)) * (name != "body")) * scale + shift_mm
+            parts.append((moved, radii * scale * np.exp(rng.normal(0, (0.07, 0.07, 0.15))), tissue, uptake))
+    back_mm = parts[0][0][1] + parts[0][1][1]
+    return _ellipsoids(shape, voxel_mm, parts, couch(shape, voxel_mm, top_mm=back_mm - rng.uniform(0, 20)))
+
+
+def _ellipsoids(shape: tuple[int, int, int], voxel_mm: float, parts: Sequence[_Part], table: Floats) -> Phantom:
     z, y, x = axes_mm(shape, voxel_mm)
     activity, density = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-    for (cx, cy, cz), (rx, ry, rz), tissue, fdg_uptake, peptide_uptake in _TORSO.values():
+    for (cx, cy, cz), (rx, ry, rz), tissue, uptake in parts:
         radius = np.sqrt(((x - cx) / rx) ** 2 + ((y - cy) / ry) ** 2 + ((z - cz) / rz) ** 2)
         share = np.clip((1 - radius) * min(rx, ry) / voxel_mm + 0.5, 0, 1)
-        activity += share * ((fdg_uptake if fdg else peptide_uptake) - activity)
+        activity += share * (uptake - activity)
         density += share * (tissue - density)
-    return Phantom(activity, np.maximum(density, couch(shape, voxel_mm, top_mm=105)), voxel_mm)
+    return Phantom(activity, np.maximum(density, table), voxel_mm)

@@ -56,6 +56,7 @@ class Job:
     request: Request
     scan: Scan
     _done: "Corrected | None" = None
+    _departure: Departure | None = None
 
     @cached_property
     def model(self) -> "Model":
@@ -88,6 +89,10 @@ class Job:
         self._done = done = self._done or correct(self.scan, self.request.route.pet, couch, progress)
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
+    def departure(self, twin: Scan, done: "Corrected") -> Departure:
+        self._departure = self._departure or comparison.departure(done.image, twin.image, done.density)
+        return self._departure
+
 
 def prepare(request: Request) -> list[Work]:
     job = Job(request, read_uncorrected(request.series))
@@ -108,7 +113,7 @@ def _correction(job: Job, progress: Progress) -> Result:
         notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
     if job.twin:
         with suppress(InputError):
-            found = comparison.departure(image, job.twin.image, done.density)
+            found = job.departure(job.twin, done)
             figures["departure"], notes = found.millilitres, notes + _where(found)
     findings = judge(figures, route.quality)
     provenance, seconds = flagged(_provenance(job, done, notes), findings), {"correction": time.perf_counter() - began}
@@ -176,7 +181,7 @@ def _provenance(job: Job, done: "Corrected", notes: list[str]) -> Provenance:
 
 def _comparison(job: Job, twin: Scan, key: str, progress: Progress) -> Result:
     began, (done, image) = time.perf_counter(), job.corrected(progress)
-    found = comparison.departure(image, twin.image, done.density)
+    found = job.departure(twin, done)
     ratio, findings = (
         found.ratio.resampled(image.grid, extend=True),
         judge({"departure": found.millilitres}, job.request.route.quality),

@@ -1,0 +1,70 @@
+"""The bodies that the PET model learns from."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from photopeak.core.pet.correction import solve_activity
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.simulation import physique
+from photopeak.core.simulation.anatomy import Tissue, read_bodies
+from photopeak.core.simulation.figure import holds
+from photopeak.core.simulation.mending import mended
+from photopeak.core.simulation.patients import random_physique
+from photopeak.core.simulation.uptake import random_uptake
+from photopeak.models.density import task
+from tests.support.data import shared
+
+
+@pytest.fixture(scope="module")
+def bodies():
+    return {body.name: body for body in read_bodies(shared("data/anatomy"))}
+
+
+def test_a_layer_that_grows_moves_only_what_lies_outside_it():
+    radius = np.hypot(*np.ogrid[-47.5:48, -47.5:48])[None].astype(np.float32)
+    layer = ((radius > 15) & (radius < 20)).astype(np.float32)
+    was = physique._swollen(radius[..., None], layer)[..., 0]
+    assert (was < 14).sum() == pytest.approx((radius < 14).sum(), rel=0.04)
+    assert (was < 24).sum() - (radius < 24).sum() == pytest.approx(layer.sum(), rel=0.08)
+
+
+def test_mending_gives_a_chest_its_organs_on_their_own_sides(bodies):
+    source = bodies["cptac_chest"]
+    labels = mended(source).labels
+    assert not holds(source.labels, "liver", "heart").any()
+    lung, liver, heart = (ndimage.center_of_mass(holds(labels, name)) for name in ("lung", "liver", "heart"))
+    assert liver[0] < heart[0] < lung[0]
+    assert liver[2] < lung[2] < heart[2]
+    assert 0.8 < holds(labels, "liver").sum() * 64e-6 < 2.2
+    assert not (ndimage.binary_dilation(holds(labels, "lung")) & holds(labels, "fat")).any()
+    assert (labels[-1] > 0).sum() * 16 == pytest.approx(np.pi * 58**2, rel=0.05)
+
+
+def test_mending_takes_out_contrast_agent(bodies):
+    source = bodies["lidc_chest"]
+    before, after = (np.median(one.hounsfield[one.labels == Tissue["heart"]]) for one in (source, mended(source)))
+    assert after <= 60 < 100 < before
+    assert [bodies[name].measured for name in ("lidc_chest", "ts_s0004")] == [True, False]
+
+
+def test_one_body_gives_many_builds(bodies):
+    shares = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        one = random_physique(rng, bodies["lidc_chest"], random_uptake(rng, (1, 0, 0, 0)), 45, (24, 96, 96), VOXEL_MM)
+        assert min(one.activity.min(), one.density.min()) >= 0
+        assert 0.1 < np.median(one.density[holds(one.labels, "lung")]) < 0.5
+        shares.append(holds(one.labels, "fat").sum() / holds(one.labels, "soft_tissue").sum())
+    assert max(shares) > 1.5 * min(shares)
+
+
+def test_the_loss_weighs_a_voxel_by_what_its_density_does_to_the_image(fdg):
+    image, phantom = fdg
+    spot = np.zeros_like(phantom.density)
+    spot[:, 46:49, 34:37] = 0.05
+    before, after = (solve_activity(image.values, phantom.density + one, Scanner(96, 600)) for one in (0, spot))
+    where, level = (slice(34, 38), 47, 35), 0.7
+    leverage = task._leverage(phantom.activity[:, :80], level)[where]
+    expected = 0.05 * leverage / (1 / (phantom.activity[where] + 0.4 * level) + 0.1 / level)
+    assert (after - before)[where].mean() == pytest.approx(expected.mean(), rel=0.35)
