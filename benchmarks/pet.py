@@ -1,8 +1,11 @@
 """PET correction on simulated patients from bodies that training left out, and its speed on a large series.
 
-python -m benchmarks.pet accuracy [CASES [MODEL WEIGHTS]] | lesions [CASES] | speed [SLICES]
+python -m benchmarks.pet accuracy [CASES [MODEL WEIGHTS]]
+python -m benchmarks.pet lesions [CASES [WEIGHTS]]
+python -m benchmarks.pet speed [SLICES [SLICE_MM [TOF_PS]]]
 """
 
+import copy
 import json
 import resource
 import sys
@@ -18,22 +21,34 @@ from benchmarks.synthesis import HELD_OUT
 from photopeak.core.arrays import blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.comparison import departure
-from photopeak.core.pet.scanner import VOXEL_MM
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.simulation import examples, pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
 from photopeak.core.simulation.objects import sphere
-from photopeak.core.simulation.phantom import Phantom
+from photopeak.core.simulation.phantom import Phantom, torso
 from photopeak.core.volume import Grid, Volume
 from photopeak.models import correct_attenuation
 from tests.support.data import shared
 
+PERCENTILES = (10, 50, 90, 100)
 
-def percent_error(image, phantom):
-    """Mean absolute error of body voxels above SUV 0.3, after one overall factor and a 10 mm smoothing."""
+
+def measures(image, twin, phantom):
+    """Against the same counts corrected by CT, after one overall factor.
+
+    MAPE is the mean absolute error of body voxels above SUV 0.3, after a smoothing of 10 mm. The biases are in %.
+    """
     body = np.stack([ndimage.binary_fill_holes(ndimage.binary_opening(plane > 0.6)) for plane in phantom.density])
-    found, truth = blur(image, 0.68, 0.68, 0.68), blur(phantom.activity, 0.9, 0.9, 0.9)
+    image = image * twin[body].sum() / image[body].sum()
+    found, truth = blur(image, 0.68, 0.68, 0.68), blur(twin, 0.68, 0.68, 0.68)
     scored = body & (truth > 0.3)
-    return 100 * float(np.abs(found[scored] * truth[body].sum() / found[body].sum() / truth[scored] - 1).mean())
+    figures = {
+        "mape": 100 * np.abs(found[scored] / truth[scored] - 1).mean(),
+        "r2": np.corrcoef(image[body], twin[body])[0, 1] ** 2,
+    }
+    for name, region in (("lung", body & (phantom.density < 0.4)), ("hot", body & (truth > 4))):
+        figures[name] = 100 * (image[region].sum() / twin[region].sum() - 1) if region.sum() > 400 else np.nan
+    return figures
 
 
 def studies(cases, seed):
@@ -53,11 +68,11 @@ def corrected(image, scanner, **options):
     return done, np.pad(done.image.values, ((0, 0), (cut, cut), (cut, cut)))
 
 
-def lesions(cases=60):
+def lesions(cases=60, weights=None):
     """A lesion's contrast after correction, against that in the same scanner's CT-corrected image, in %.
 
-    Contrast is what the lesion adds within its outline, over what lay within 15 mm of it without it. Scans are free of
-    noise, and the lesion is soft tissue at an SUV of 6.
+    Its signal is what it adds within its outline, after one factor for the whole image. Contrast is that over what lay
+    within 15 mm of it without it. Scans are free of noise, and the lesion is soft tissue that adds an SUV of 6.
     """
     found = defaultdict(list)
     for rng, phantom, scanner, protocol in studies(cases, 98):
@@ -76,15 +91,20 @@ def lesions(cases=60):
         ours, theirs = [], []
         try:
             for one in (phantom, Phantom(activity, density, VOXEL_MM)) if shares else ():
-                ours.append(corrected(pet.scan(rng, one, scanner, quiet), scanner)[1])
+                ours.append(
+                    corrected(pet.scan(rng, one, scanner, quiet), scanner, weights_path=weights and Path(weights))[1]
+                )
                 theirs.append(pet.scan(rng, one, scanner, replace(quiet, corrected=True)))
         except InputError:
             continue
         for (name, diameter), share in shares.items():
             around = ndimage.binary_dilation(share > 0.05, iterations=2)
-            mine, true = ((share * (after - before)).sum() / before[around].mean() for before, after in (ours, theirs))
-            for key in (name, f"{diameter} mm"):
-                found[key].append(100 * (mine / true - 1))
+            mine, true = ((share * (after - before)).sum() for before, after in (ours, theirs))
+            for measure, region in (("contrast", around), ("signal", phantom.density > 0.5)):
+                for key in (name, f"{diameter} mm"):
+                    found[f"{measure}, {key}"].append(
+                        100 * (mine / ours[0][region].sum() / true * theirs[0][region].sum() - 1)
+                    )
     for key, errors in sorted(found.items()):
         figures = {"mean": np.mean(errors), "median_size": np.median(np.abs(errors))}
         figures["percent_within_10"] = 100 * np.mean(np.abs(errors) <= 10)
@@ -96,9 +116,11 @@ def lesions(cases=60):
 
 
 def accuracy(cases=150, model="density", weights=None):
-    errors, refused, seen = defaultdict(list), Counter(), Counter()
+    rows, refused, seen = defaultdict(list), Counter(), Counter()
     for rng, phantom, scanner, protocol in studies(cases, 99):
-        image = pet.scan(rng, phantom, scanner, protocol)
+        image, twin = (
+            pet.scan(copy.deepcopy(rng), phantom, scanner, one) for one in (protocol, replace(protocol, corrected=True))
+        )
         kind = ("corrected " if protocol.corrected else "") + ("TOF" if scanner.tof_ps else "no TOF")
         seen[kind] += 1
         try:
@@ -106,30 +128,37 @@ def accuracy(cases=150, model="density", weights=None):
         except InputError as error:
             refused[f"{kind}: {str(error)[:40]}"] += 1
             continue
-        truth = examples.placed(blur(phantom.activity, 0.5, 0.5, 0.5), VOXEL_MM)
-        figures = (done.resimulation_error_percent, departure(done.image, truth, done.density).millilitres)
-        errors[kind].append((percent_error(image, phantom), percent_error(after, phantom), *figures))
-    for kind, rows in errors.items():
-        columns = zip(
-            ("before", "after", "misfit", "departure_ml"),
-            np.percentile(rows, (50, 90, 100), axis=0).round(1).T.tolist(),
-            strict=True,
+        rows[kind].append(
+            {"mape_before": measures(image, twin, phantom)["mape"]}
+            | measures(after, twin, phantom)
+            | {"misfit": done.resimulation_error_percent}
+            | {"departure_ml": departure(done.image, examples.placed(twin, VOXEL_MM), done.density).millilitres}
         )
-        print(json.dumps({"kind": kind, "percentiles": [50, 90, 100]} | dict(columns)))
+    for kind, found in rows.items():
+        columns = {
+            name: np.nanpercentile([one[name] for one in found], PERCENTILES).round(3 if name == "r2" else 1).tolist()
+            for name in found[0]
+        }
+        print(json.dumps({"kind": kind, "percentiles": PERCENTILES} | columns))
     print(json.dumps({"cases": seen, "refused": refused}))
 
 
-def speed(slices=400):
-    image = examples.fdg_scan()[0]
-    grid = Grid.axial((200, 200, 200), (2, 4.07, 4.07), np.array([-405, -405, -199]))
-    volume = Volume(np.tile(image.resampled(grid).values, (slices // 200, 1, 1)), grid.affine)
+def speed(slices=400, slice_mm="2", tof_ps=None):
+    """On slices of 200 by 200, from a torso that repeats every 40 cm."""
+    scanner = Scanner(96, 600, tof_ps and float(tof_ps), views=48 if tof_ps else 96)
+    image = pet.scan(
+        np.random.default_rng(0), torso((64, 96, 96), VOXEL_MM, fdg=True), scanner, pet.Protocol(2e6, 2, 12)
+    )
+    image = examples.placed(image, VOXEL_MM)
+    grid = Grid.axial(
+        (int(400 / float(slice_mm)), 200, 200), (float(slice_mm), 4.07, 4.07), np.array([-405, -405, -199])
+    )
+    volume = Volume(np.resize(image.resampled(grid).values, (slices, 200, 200)), grid.affine)
     correct_attenuation(image)
     began = time.perf_counter()
-    correct_attenuation(volume)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    print(
-        json.dumps({"shape": volume.values.shape, "seconds": round(time.perf_counter() - began, 1), "peak_mb": peak_mb})
-    )
+    found = correct_attenuation(volume).scanner.tof_ps
+    seconds, peak_mb = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    print(json.dumps({"slices": slices, "tof_ps": found, "seconds": round(seconds, 2), "peak_mb": peak_mb}))
 
 
 if __name__ == "__main__":

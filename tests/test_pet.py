@@ -10,6 +10,7 @@ from scipy import ndimage
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet import correction_evidence
 from photopeak.core.dicom.suv import suv_max
+from photopeak.core.pet import correction
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
@@ -34,6 +35,22 @@ def test_the_physics_recovers_activity_from_the_true_density(fdg):
     assert percent_error(image.values, phantom) > 40
     assert percent_error(corrected, phantom) < 10
     assert corrected.sum() == pytest.approx(phantom.activity.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("length", [1, 20, 160, 161, 288, 289, 1000])
+def test_slabs_keep_each_slice_once(length):
+    slices = np.arange(length)
+    parts = [(slices[slab], kept) for slab, kept in correction._slabs(length)]
+    assert np.concatenate([one[kept] for one, kept in parts]).tolist() == slices.tolist()
+    assert max(len(one) for one, _ in parts) <= 160
+
+
+def test_a_long_scan_has_no_seam(fdg, monkeypatch):
+    image, density = (np.concatenate([one, one[::-1], one[:10]]) for one in (fdg[0].values, fdg[1].density))
+    whole = solve_activity(image, density, Scanner(96, 600))
+    monkeypatch.setattr(correction, "_LONGEST_SLAB", 64)
+    in_slabs = solve_activity(image, density, Scanner(96, 600))
+    assert 0 < (np.abs(in_slabs - whole).sum(axis=(1, 2)) / whole.sum(axis=(1, 2))).max() < 0.02
 
 
 def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):

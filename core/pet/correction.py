@@ -9,6 +9,8 @@ an equation for x, which is solved here by multiplicative updates. It does not d
 scanner ran. Reconstructing Pu as if it were y would be simpler, but Pu lacks whatever no image could explain.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from photopeak.core.arrays import Floats, Progress, blur, no_progress
@@ -21,6 +23,8 @@ _SUBSETS = 12
 _FIELD_SIGMA = 0.6
 """In voxels: the smoothing of both images before their ratio is taken."""
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
+_LONGEST_SLAB, _MARGIN = 160, 16
+"""In slices. Only scatter joins one slice to another, and little of it comes from past the margin."""
 
 
 def _working_grid(grid: Grid) -> tuple[Grid, float]:
@@ -40,22 +44,39 @@ def on_working_grid(upright: Volume) -> tuple[Volume, float]:
     return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 
+def _slabs(length: int) -> list[tuple[slice, slice]]:
+    """Overlapping runs of slices, each with the part of it to keep. They bound the memory that sinograms take."""
+    count = max(1, -(-(length - 2 * _MARGIN) // (_LONGEST_SLAB - 2 * _MARGIN)))
+    cuts = np.linspace(_MARGIN, length - _MARGIN, count + 1).round().astype(int).tolist()
+    return [
+        (slice(start - _MARGIN, stop + _MARGIN), slice(_MARGIN if i else 0, -_MARGIN if i < count - 1 else None))
+        for i, (start, stop) in enumerate(pairwise(cuts))
+    ]
+
+
 def solve_activity(
     uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress, iterations: int = 3
 ) -> Floats:
     """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`."""
+    slabs, solved = _slabs(len(uncorrected)), []
+    for done, (slab, kept) in enumerate(slabs, start=1):
+        solved.append(_solve(uncorrected[slab], density[slab], scanner, iterations)[kept])
+        progress(done / len(slabs))
+    return np.concatenate(solved)
+
+
+def _solve(uncorrected: Floats, density: Floats, scanner: Scanner, iterations: int) -> Floats:
     projector, everything = scanner.projector, np.arange(scanner.views)
     survival, seen = scanner.survival(density), projector.project(uncorrected)
     scatter = scanner.scatter(seen, survival) * np.float32(1 - scanner.scatter_fraction)
     activity = scanner.field.pack(scanner.reconstruct(seen, 1, _SUBSETS, survival, scatter))
     floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
     seen = seen + floor
-    for iteration in range(iterations):
+    for _ in range(iterations):
         scatter = scanner.scatter(projector.forward(activity, everything) * survival, survival) + floor
         for views in interleave(everything, _SUBSETS):
             expected = projector.forward(activity, views) * survival[views] + scatter[views]
             activity *= np.clip(len(views) / projector.adjoint(expected / seen[views], views), 0.5, 2)
-        progress((iteration + 1) / iterations)
     return scanner.field.unpack(activity)
 
 
@@ -67,6 +88,11 @@ def correction_field(uncorrected: Floats, activity: Floats) -> Floats:
 
 def resimulation_error_percent(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> float:
     """How far the uncorrected image that this result would give is from the real one, inside the body."""
-    again = scanner.reconstruct(scanner.detect(activity, scanner.survival(density))[0], 3, _SUBSETS)
+    again = np.concatenate(
+        [
+            scanner.reconstruct(scanner.detect(activity[slab], scanner.survival(density[slab]))[0], 3, _SUBSETS)[kept]
+            for slab, kept in _slabs(len(activity))
+        ]
+    )
     real, simulated = (blur(image, 1.5, 1.5, 1.5)[density > 0.1] for image in (uncorrected, again))
     return float(100 * np.abs(simulated - real).sum() / real.sum())

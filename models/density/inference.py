@@ -91,10 +91,12 @@ def correct_attenuation(
         Volume(np.rot90(one, -quarter_turns, (1, 2)), working.affine)
         for one in (correction_field(turned, activity), density)
     )
-    corrected = image.while_upright(
-        lambda one: np.maximum(one.values, 0) * field.resampled(one.grid, extend=True).values
-    )
-    return Corrected(corrected, placed, scanner, chosen, on_couch is not None, error)
+
+    def multiplied(one: Volume) -> Floats:
+        values = field.resampled(one.grid, extend=True).values
+        return np.maximum(np.multiply(values, one.values, out=values), 0, out=values)
+
+    return Corrected(image.while_upright(multiplied), placed, scanner, chosen, on_couch is not None, error)
 
 
 def _check(image: Volume) -> None:
@@ -103,7 +105,8 @@ def _check(image: Volume) -> None:
         raise InputError(
             f"The series is {length_mm:.0f} mm long; the model needs {_SHORTEST_MM:.0f}. Send a whole bed."
         )
-    positive, negative = np.maximum(image.values, 0).sum(), -np.minimum(image.values, 0).sum()
+    negative = -image.values.sum(dtype=np.float64, where=image.values < 0)
+    positive = image.values.sum(dtype=np.float64) + negative
     if not np.isfinite(positive) or positive <= 0:
         raise InputError("The series holds no counts. Reconstruct it again at the console.")
     if negative > 0.02 * positive:
