@@ -14,12 +14,14 @@ from photopeak.core.pet import correction
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
+from photopeak.core.simulation.pet import Protocol, scan
+from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Volume
 from photopeak.models import correct_attenuation
 from tests.support import camera, validation
 from tests.support.camera import make
 from tests.support.data import shared
-from tests.support.running import cli, inspect, refusal, results
+from tests.support.running import cli, inspect, record, refusal, results
 
 
 def percent_error(found, phantom):
@@ -56,7 +58,7 @@ def test_a_long_scan_has_no_seam(fdg, monkeypatch):
 def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):
     image, phantom = fdg
     corrected = correct_attenuation(image).image.values
-    assert percent_error(corrected, phantom) < 20
+    assert percent_error(corrected, phantom) < 12
 
     prone = np.diag([-1.0, -1, 1, 1]) @ image.affine
     found = correct_attenuation(Volume(image.values * 7e4, prone), quarter_turns=2).image.values
@@ -64,6 +66,26 @@ def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):
     on_the_right = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]) @ image.affine
     found = correct_attenuation(Volume(image.values, on_the_right), quarter_turns=1).image.values
     np.testing.assert_allclose(found, corrected, atol=2e-3 * corrected.max())
+
+
+def test_the_tapering_ends_of_the_lungs_are_not_taken_for_tissue():
+    image, phantom = examples.fdg_scan()
+    lung = ndimage.binary_erosion((phantom.density < 0.3) & (phantom.activity > 0.3))
+    found = correct_attenuation(image).density.values
+    assert (found[lung] < 0.6).mean() > 0.97
+
+
+def test_time_of_flight_is_seen_in_the_image_unless_the_header_says_septa(tmp_path):
+    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=400, views=48)
+    image = examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25)
+    for collimator, expected in (("NONE", pytest.approx(400, abs=150)), ("RING", None)):
+        slices = simulated.pet_slices("s", "NAC", image, camera.STARTED)
+        _all(CollimatorType=collimator)(slices)
+        camera.save(tmp_path / collimator, *slices)
+        assert (
+            cli("process", tmp_path / collimator, "--out", out := tmp_path / f"{collimator}-out", "--release").code == 0
+        )
+        assert record(results(out)["pet"][0])["parameters"]["tof_ps"] == expected
 
 
 def test_a_corrected_image_under_an_uncorrected_header_is_refused(tmp_path):
@@ -140,7 +162,9 @@ def test_the_real_scan(tmp_path):
     score = json.loads(
         subprocess.check_output([sys.executable, shared("tools/score_pet.py"), folder, study / "ac", study / "ct"])
     )
-    assert score["mape"] < 25
+    assert score["mape"] < 18
+    assert score["r2"] > 0.93
+    assert max(abs(score["hot"]), abs(score["deep"])) < 5
 
     sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}
     for made in results(tmp_path)["pet"]:

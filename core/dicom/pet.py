@@ -102,6 +102,10 @@ def quarter_turns_to_couch(header: Dataset) -> int:
     return next((turns for turns, word in enumerate(("supine", "right", "prone", "left")) if word in lying), 0)
 
 
+def has_septa(header: Dataset) -> bool:
+    return tags.text(header, "CollimatorType") == "RING"
+
+
 def scatter_fraction_range(header: Dataset) -> tuple[float, float]:
     """What the header says of the scatter left in the image: little if it was subtracted, and less behind septa."""
     if "SCAT" in tags.words(header, "CorrectedImage"):

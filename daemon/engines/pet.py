@@ -42,6 +42,7 @@ def correct(scan: Scan, options: PetOptions, couch: Floats | None, progress: Pro
         scan.image,
         quarter_turns=pet.quarter_turns_to_couch(scan.header),
         scatter_range=pet.scatter_fraction_range(scan.header),
+        septa=pet.has_septa(scan.header),
         couch=couch,
         model=options.model,
         weights_path=options.weights,

@@ -1,6 +1,6 @@
 """PET attenuation correction without CT: a network estimates the density, and physics does the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +53,7 @@ def correct_attenuation(
     *,
     quarter_turns: int = 0,
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
+    septa: bool = False,
     couch: Floats | None = None,
     model: str = "density",
     weights_path: Path | None = None,
@@ -61,7 +62,8 @@ def correct_attenuation(
     """Correct an uncorrected PET image for attenuation and scatter.
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
-    The network's estimate of the scatter fraction is kept within `scatter_range`. `couch` is a calibration's.
+    The network's estimate of the scatter fraction is kept within `scatter_range`. No scanner with `septa` has time of
+    flight, whatever the image looks like. `couch` is a calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
@@ -76,10 +78,11 @@ def correct_attenuation(
     _check_body(first.density, field_mm)
     found, on_couch = first, None
     if model == "density":
-        draft = estimation.draft(turned, first, field_mm)
+        draft = estimation.draft(turned, replace(first, tof_ps=None) if septa else first, field_mm)
         progress(0.3)
         found = estimation.estimate(chosen.network, of_draft(turned, draft), len(turned), mirrored_too=True)
         on_couch = None if couch is None else replaced(found.density, couch)
+    found = replace(found, tof_ps=None) if septa else found
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
     if model == "density":
         activity = solve_activity(turned, density, scanner, part(progress, 0.55, 1))
