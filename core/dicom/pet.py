@@ -110,4 +110,6 @@ def scatter_fraction_range(header: Dataset) -> tuple[float, float]:
     """What the header says of the scatter left in the image: little if it was subtracted, and less behind septa."""
     if "SCAT" in tags.words(header, "CorrectedImage"):
         return 0.03, 0.08
-    return {"RING": (0.1, 0.2), "NONE": (0.25, 0.5)}.get(tags.text(header, "CollimatorType"), (0.03, 0.5))
+    if has_septa(header):
+        return 0.1, 0.2
+    return (0.25, 0.5) if tags.text(header, "CollimatorType") == "NONE" else (0.03, 0.5)

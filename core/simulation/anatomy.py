@@ -43,7 +43,8 @@ class Body:
     @cached_property
     def measured(self) -> bool:
         """Whether its CT numbers come from a scan. Assigned ones have no texture."""
-        return bool(np.subtract(*np.percentile(self.hounsfield[self.labels == Tissue["fat"]], (60, 40))) > 5)
+        fat = self.hounsfield[self.labels == Tissue["fat"]]
+        return len(fat) > 0 and bool(np.subtract(*np.percentile(fat, (60, 40))) > 5)
 
     def slices_with(self, *tissues: str) -> Indices:
         """The slices that hold a fair amount of any of `tissues`."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur
+from photopeak.core.errors import InputError
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.simulation.anatomy import Body
 from photopeak.core.simulation.objects import random_object
@@ -64,6 +65,8 @@ def _random_place(rng: Generator, bodies: Sequence[Body]) -> tuple[Body, float]:
     """A body and one of its slices. Lungs are the hardest part to find, and a measured chest teaches most."""
     region = ("lung", "brain", "soft_tissue")[rng.choice(3, p=[0.58, 0.09, 0.33])]
     odds = np.array([min(len(body.slices_with(region)), 120) * (1 + 2 * body.measured) for body in bodies], float)
+    if not odds.any() and region == "soft_tissue":
+        raise InputError("The bodies hold no soft tissue. Check that labels.json names their labels.")
     if not odds.any():
         return _random_place(rng, bodies)
     body = bodies[rng.choice(len(bodies), p=odds / odds.sum())]
