@@ -17,6 +17,8 @@ from photopeak.core.simulation import examples
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Volume
+from photopeak.daemon.engines.pet_scans import read_uncorrected
+from photopeak.daemon.inputs import gather
 from photopeak.models import correct_attenuation
 from tests.support import camera, validation
 from tests.support.camera import make
@@ -175,6 +177,18 @@ def test_the_real_scan(tmp_path):
     assert validation.errors(made.filename) <= validation.errors(source.filename)
     (report,) = inspect(folder)
     assert (report["attenuation_corrected"], report["suv_max"], report["engine"]) == (True, None, None)
+
+
+def test_a_real_image_cut_to_a_narrower_field_gives_the_same_result():
+    (series,) = gather([shared("data/pet-acrin042/nac")], None).series
+    whole, inner = read_uncorrected(series).image.slab(90, 135), np.s_[:, 11:-11, 11:-11]
+    affine = whole.affine.copy()
+    affine[:3, 3] = whole.grid.position_mm(0, 11, 11)
+    full, cut = (
+        correct_attenuation(one, scatter_range=(0.1, 0.2)) for one in (whole, Volume(whole.values[inner], affine))
+    )
+    assert cut.mass_kg == pytest.approx(full.mass_kg, rel=0.06)
+    assert np.corrcoef(cut.image.values.ravel(), full.image.values[inner].ravel())[0, 1] > 0.98
 
 
 @pytest.mark.parametrize("name", ["pet-phantoms/ge-iq-uniform", "pet-phantoms/siemens-mct-earl", "pet-acrin042/ac"])

@@ -8,12 +8,13 @@ from torch import nn
 
 from photopeak.core.arrays import Floats
 from photopeak.core.pet.correction import correction_field, solve_activity
-from photopeak.core.pet.scanner import Scanner
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.models.density.features import Draft, Featurer, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS
 
 _BATCH = 16
 _DRAFT_VIEWS, _DRAFT_ITERATIONS = 48, 2
+_WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 ANY_SCATTER = (0.03, 0.5)
 
 
@@ -53,6 +54,21 @@ def estimate(network: nn.Module, features: Featurer, slices: int, *, mirrored_to
         scatter_fraction=said["scatter_fraction"] / 5,
         tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if said["tof_sharpness"] > 0.4 else None,
     )
+
+
+def widened(image: Floats, field_mm: float) -> tuple[Floats, float]:
+    """The image with the haze in the air carried on past a narrow field, fading, and the field that it then covers.
+
+    A console may cut its image from a wider one, and the networks take haze that ends at an edge for tissue.
+    """
+    if not _WIDEST_HEAD_FIELD_MM < field_mm < _USUAL_FIELD_MM:
+        return image, field_mm
+    middle, edge = (image.shape[1] - 1) / 2, field_mm / VOXEL_MM / 2
+    offsets = np.indices(image.shape[1:]) - middle
+    radius, source = np.hypot(*offsets), edge - 2.5  # The last voxels may hold what lay outside the field.
+    rows, columns = np.rint(offsets * np.minimum(source / radius, 1) + middle).astype(int)
+    fade = (np.exp((source - radius) / 10) * (radius < _USUAL_FIELD_MM / VOXEL_MM / 2)).astype(np.float32)
+    return np.where(radius > edge, image[:, rows, columns] * fade, image), _USUAL_FIELD_MM
 
 
 def first_look(network: nn.Module, image: Floats) -> Estimate:

@@ -69,7 +69,8 @@ def correct_attenuation(
     _check(upright)
     working, field_mm = on_working_grid(upright)
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
-    first = estimation.first_look((chosen if model == "density" else load_model()).network, turned)
+    wide, wide_mm = estimation.widened(turned, field_mm)
+    first = estimation.first_look((chosen if model == "density" else load_model()).network, wide)
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
@@ -78,9 +79,9 @@ def correct_attenuation(
     _check_body(first.density, field_mm)
     found, on_couch = first, None
     if model == "density":
-        draft = estimation.draft(turned, replace(first, tof_ps=None) if septa else first, field_mm)
+        draft = estimation.draft(wide, replace(first, tof_ps=None) if septa else first, wide_mm)
         progress(0.3)
-        found = estimation.estimate(chosen.network, of_draft(turned, draft), len(turned), mirrored_too=True)
+        found = estimation.estimate(chosen.network, of_draft(wide, draft), len(turned), mirrored_too=True)
         on_couch = None if couch is None else replaced(found.density, couch)
     found = replace(found, tof_ps=None) if septa else found
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
