@@ -31,6 +31,11 @@ def centred(size: int, step: float = 1.0) -> Floats:
     return ((np.arange(size) - (size - 1) / 2) * step).astype(np.float32)
 
 
+def between(mask: Mask, axis: int) -> Mask:
+    """`mask`, with its gaps along one axis filled."""
+    return np.maximum.accumulate(mask, axis) & np.flip(np.maximum.accumulate(np.flip(mask, axis), axis), axis)
+
+
 def mix(values: Floats, matrix: Floats, axis: int) -> Floats:
     """Apply `matrix` [new, old] along one axis."""
     matrix = matrix.astype(np.float32, copy=False)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from photopeak.core.arrays import Floats, Mask
+from photopeak.core.arrays import Floats, Mask, between
 from photopeak.core.pet.scanner import VOXEL_MM
 
 _ABOVE, _BELOW, _WIDTH = 10, 26, 112
@@ -16,11 +16,7 @@ def body_of(density: Floats) -> Mask:
     """Whatever has tissue on all four sides. A couch's shells are too thin to count as tissue."""
     dense = density > 0.5
     solid = dense & np.roll(dense, 1, axis=1) & np.roll(dense, -1, axis=1)
-    sides = [
-        np.flip(np.maximum.accumulate(np.flip(solid, axis), axis), axis) & np.maximum.accumulate(solid, axis)
-        for axis in (1, 2)
-    ]
-    return sides[0] & sides[1]
+    return between(solid, 1) & between(solid, 2)
 
 
 def with_skin(body: Mask) -> Mask:

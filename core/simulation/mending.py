@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from photopeak.core.arrays import Floats, Indices, Mask, blur
+from photopeak.core.arrays import Floats, Indices, Mask, between, blur
 from photopeak.core.simulation.anatomy import VOXEL_MM, Body, Tissue, distance_outside_mm
 from photopeak.core.simulation.figure import holds
 
@@ -46,14 +46,10 @@ def _neck(labels: Indices, hounsfield: Floats) -> tuple[Indices, Floats]:
     )
 
 
-def _between(mask: Mask, axis: int) -> Mask:
-    return np.maximum.accumulate(mask, axis) & np.flip(np.maximum.accumulate(np.flip(mask, axis), axis), axis)
-
-
 def _cage(labels: Indices) -> Floats:
     """The share of each voxel that is inside the ribs, or straight below the lungs."""
     lung = ndimage.binary_opening(holds(labels, "lung")) | holds(labels, "heart")
-    return blur(_between(np.maximum.accumulate(lung[::-1], axis=0)[::-1], 2).astype(np.float32), 1, 1, 1)
+    return blur(between(np.maximum.accumulate(lung[::-1], axis=0)[::-1], 2).astype(np.float32), 1, 1, 1)
 
 
 def _name_organs(labels: Indices, hounsfield: Floats, inside: Mask) -> None:
@@ -74,7 +70,7 @@ def _name_organs(labels: Indices, hounsfield: Floats, inside: Mask) -> None:
         ):
             labels[solid & under_heart & where] = Tissue[name]
     # What fills the right dome of the diaphragm is liver, also where its label stops short.
-    ringed = _between(lung, 1) & (x < middle_x - 10) & (z < dome + 6) & holds(labels, "fat", "soft_tissue")
+    ringed = between(lung, 1) & (x < middle_x - 10) & (z < dome + 6) & holds(labels, "fat", "soft_tissue")
     ringed = ndimage.binary_dilation(ndimage.binary_opening(ringed, iterations=2), mask=ringed, iterations=2)
     labels[ringed], hounsfield[ringed] = Tissue["liver"], 50
     if not holds(labels, "heart").any():

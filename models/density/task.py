@@ -23,9 +23,8 @@ from photopeak.models.task import Batch, FirstStage, Samples, Task
 _SLICES, _ROWS, _COLUMNS = 24, 80, 96
 
 
-def _frame(rng: Generator, density: Floats) -> tuple[slice, slice]:
-    """Rows and columns about the body and the couch under it."""
-    size = density.shape[2]
+def _frame(rng: Generator, size: int) -> tuple[slice, slice]:
+    """Rows and columns near the middle of a slice."""
     top, left = np.clip((size - _ROWS) // 2 + rng.integers(-8, 9), 0, size - _ROWS), rng.integers(size - _COLUMNS + 1)
     return slice(top, top + _ROWS), slice(left, left + _COLUMNS)
 
@@ -47,7 +46,7 @@ def _leverage(activity: Floats, level: float) -> Floats:
 def _sample(rng: Generator, case: Case) -> Samples:
     if "draft_density" in case and case.get("corrected"):  # Telling these apart is the draft's job.
         return {}
-    (rows, columns), mirror = _frame(rng, case["density"]), rng.choice([1, -1], p=[0.6, 0.4])
+    (rows, columns), mirror = _frame(rng, case["density"].shape[2]), rng.choice([1, -1], p=[0.6, 0.4])
 
     def cropped(name: str) -> Floats:
         return np.ascontiguousarray(case[name][:, rows, columns][..., ::mirror])
