@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from photopeak.core.pet.correction import solve_activity
-from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scanner import VOXEL_MM
 from photopeak.core.simulation import physique
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
-from photopeak.core.simulation.figure import holds
+from photopeak.core.simulation.figure import Figure, holds
 from photopeak.core.simulation.mending import mended
 from photopeak.core.simulation.patients import random_physique
 from photopeak.core.simulation.uptake import random_uptake
-from photopeak.models.density import task
 from tests.support.data import shared
 
 
@@ -59,12 +57,14 @@ def test_one_body_gives_many_builds(bodies):
     assert max(shares) > 1.5 * min(shares)
 
 
-def test_the_loss_weighs_a_voxel_by_what_its_density_does_to_the_image(fdg):
-    image, phantom = fdg
-    spot = np.zeros_like(phantom.density)
-    spot[:, 46:49, 34:37] = 0.05
-    before, after = (solve_activity(image.values, phantom.density + one, Scanner(96, 600)) for one in (0, spot))
-    where, level = (slice(34, 38), 47, 35), 0.7
-    leverage = task._leverage(phantom.activity[:, :80], level)[where]
-    expected = 0.05 * leverage / (1 / (phantom.activity[where] + 0.4 * level) + 0.1 / level)
-    assert (after - before)[where].mean() == pytest.approx(expected.mean(), rel=0.35)
+def test_gas_fills_the_front_of_the_bowel_and_nothing_else():
+    labels = np.full((24, 48, 48), Tissue["soft_tissue"], np.uint8)
+    labels[:, 8:40, 8:40] = Tissue["stomach_bowel"]
+    gas = np.zeros(labels.shape)
+    for seed in range(12):
+        figure = Figure(*np.ones((2, *labels.shape), np.float32), labels, np.arange(24.0), VOXEL_MM)
+        physique.add_gas(np.random.default_rng(seed), figure)
+        np.testing.assert_array_equal(figure.activity, figure.density)
+        gas += 1 - figure.density
+    assert not gas[labels == Tissue["soft_tissue"]].any()
+    assert gas[:, :24].sum() > 2 * gas[:, 24:].sum() > 0

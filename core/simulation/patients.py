@@ -38,7 +38,8 @@ def random_physique(
     physique.flatten_back(rng, figure)
     physique.vary_lungs(rng, figure, uptake)
     _vary_organs(rng, figure)
-    _add_arms(rng, figure, body, uptake)
+    physique.add_gas(rng, figure)
+    _add_arms(rng, figure, body, uptake, shoulders=rng.uniform(0, 0.7))
     _add_lesions(rng, figure)
     physique.blur_by_breathing(rng, figure, body)
     np.maximum(figure.activity, 0, out=figure.activity)  # Thinning a lung can take more than an airway holds.
@@ -90,8 +91,8 @@ def _vary_organs(rng: Generator, figure: Figure) -> None:
         figure.paint(EVERYWHERE, bowel * np.clip(-patches - rng.uniform(0.6, 2), 0, 1), 0.0, 0.0)
 
 
-def _add_arms(rng: Generator, figure: Figure, body: Body, uptake: Floats) -> None:
-    """Lay arms beside the trunk or raise them beside the head."""
+def _add_arms(rng: Generator, figure: Figure, body: Body, uptake: Floats, shoulders: float = 0) -> None:
+    """Lay arms beside the trunk or raise them beside the head, where they start thicker by the share `shoulders`."""
     lungs, down = body.slices_with("lung"), rng.random() < 0.3
     whole_chest = len(lungs) > 0 and lungs[-1] < len(body.labels) - 4
     from_shoulder_mm = (figure.height - (lungs[-1] - 8 if whole_chest else len(body.labels) + 30)) * VOXEL_MM
@@ -101,6 +102,7 @@ def _add_arms(rng: Generator, figure: Figure, body: Body, uptake: Floats) -> Non
     if not solid.any() or along_mm.max() < 0:
         return
     radius_mm = rng.uniform(36, 58) * np.interp(along_mm, (-30, 0, 300, 600, 750, 760), (0, 1, 0.85, 0.55, 0.5, 0))
+    radius_mm *= 1 + (0 if down else shoulders) * np.exp(-((along_mm / 90) ** 2))
     middle_mm, rise = float((solid * y).sum() / solid.sum()), rng.uniform(-0.1 if down else -0.45, 0.08)
     for side in (-1, 1):
         flank_mm = np.median((solid * x * side).max(axis=(1, 2)))

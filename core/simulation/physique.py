@@ -27,7 +27,8 @@ def _even_noise(rng: Generator, shape: tuple[int, ...], scale_voxels: float, sig
 def even_warp(rng: Generator, shape: tuple[int, ...], voxel_mm: float) -> Floats:
     """People are smooth and nearly symmetrical, which is much of what tells where a lung ends."""
     warp = np.stack([_even_noise(rng, shape, 150 / voxel_mm, sign) for sign in (1, 1, -1)], axis=-1)
-    return warp * np.float32(rng.uniform(2, 8))
+    finer = np.stack([_even_noise(rng, shape, 60 / voxel_mm, sign) for sign in (1, 1, -1)], axis=-1)
+    return warp * np.float32(rng.uniform(2, 8)) + finer * np.float32(rng.uniform(0, 2))
 
 
 def _near_diaphragm(body: Body, height: Floats) -> Floats:
@@ -39,13 +40,17 @@ def _near_diaphragm(body: Body, height: Floats) -> Floats:
 
 
 def breathed(rng: Generator, pose: Pose, body: Body) -> Pose:
-    """With the diaphragm, and the organs on both sides of it, slid along the ribs."""
-    shape = pose.points.shape[:3]
-    organs = _smooth(holds(pose.labels(body), "lung", "heart", "liver", "spleen", "stomach_bowel", "kidney"), 1.3)
-    down_mm = rng.uniform(-20, 30) + 7 * smooth_noise(rng, shape, 130 / pose.voxel_mm)
-    points = pose.points.copy()
-    points[..., 0] += np.clip(2.5 * organs - 0.75, 0, 1) * _near_diaphragm(body, pose.height) * down_mm / VOXEL_MM
-    return replace(pose, points=points)
+    """With the diaphragm slid along the ribs and more or less domed, and the organs moved about inside the wall."""
+    labels = pose.labels(body)
+    organs = _smooth(holds(labels, "lung", "heart", "blood_pool", "liver", "spleen", "stomach_bowel", "kidney"), 1.3)
+    inside = np.clip(2.5 * organs - 0.75, 0, 1)
+    deep = inside * np.clip(2.2 * blur(organs, 3.5, 3.5) - 1, 0, 1)
+    down_mm = rng.uniform(-20, 30) + rng.uniform(4, 11) * smooth_noise(rng, labels.shape, 130 / pose.voxel_mm)
+    moved_mm = np.stack([deep * smooth_noise(rng, labels.shape, 65 / pose.voxel_mm) for _ in range(3)], axis=-1)
+    moved_mm *= rng.uniform(0, 6)
+    moved_mm += (deep * _smooth(holds(labels, "heart", "blood_pool"), 4))[..., None] * rng.normal(0, (10, 8, 16))
+    moved_mm[..., 0] += (inside * down_mm + deep * rng.uniform(-22, 12)) * _near_diaphragm(body, pose.height)
+    return replace(pose, points=pose.points + moved_mm / VOXEL_MM)
 
 
 def grown(rng: Generator, pose: Pose, body: Body) -> Pose:
@@ -139,6 +144,21 @@ def vary_lungs(rng: Generator, figure: Figure, uptake: Floats) -> None:
         level_mm = rng.uniform(10, 70) + 8 * figure.noise(rng, 90)
         fluid = share * np.clip((y - level_mm) / figure.voxel_mm, 0, 1) * (x * rng.integers(-1, 2) >= 0)
         figure.paint(EVERYWHERE, fluid, uptake[Tissue["soft_tissue"]] * log_uniform(rng, 0.5, 2), 1.0)
+
+
+def add_gas(rng: Generator, figure: Figure) -> None:
+    """Fill runs of bowel with gas. It rises, so most lies at the front."""
+    if len(places := np.argwhere(figure.holds("stomach_bowel"))) < 200:
+        return
+    room = np.clip(6 * figure.soft("stomach_bowel", 7) - 0.8, 0, 1) * figure.holds("stomach_bowel", "fat")
+    for _ in range(rng.poisson(rng.choice([0.5, 3, 7]) * min(len(places) / 4000, 1))):
+        centre = min(rng.choice(places, 3), key=lambda place: place[1]).astype(float)
+        radius, heading = log_uniform(rng, 7, 28) / figure.voxel_mm, rng.normal(0, (1, 0.4, 1))
+        for _ in range(rng.integers(1, 7)):
+            box, share = blob(rng, room.shape, centre, radius * rng.uniform(0.7, 1.1))
+            figure.paint(box, share * room[box], 0.0, 0.0)
+            heading = heading / np.linalg.norm(heading) + rng.normal(0, 0.4, 3)
+            centre = np.clip(centre + 1.2 * radius * heading, 0, np.array(room.shape) - 1)
 
 
 def blur_by_breathing(rng: Generator, figure: Figure, body: Body) -> None:

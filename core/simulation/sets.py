@@ -13,6 +13,8 @@ from safetensors.torch import load_file
 
 from photopeak.core.arrays import Floats, Progress, no_progress
 from photopeak.core.errors import InputError
+from photopeak.core.operators.field import Field
+from photopeak.core.pet.scanner import VOXEL_MM
 from photopeak.core.simulation import pet, spect
 from photopeak.core.simulation.anatomy import Body, read_bodies
 
@@ -28,11 +30,14 @@ def spect_case(rng: Generator, bodies: Sequence[Body], *, monte_carlo: bool = Fa
 
 def pet_case(rng: Generator, bodies: Sequence[Body]) -> Case:
     phantom, scanner, protocol = pet.random_study(rng, bodies)
+    # A console may cut its image from a wider one.
+    field_mm = rng.uniform(490, 560) if scanner.field_mm == 600 and rng.random() < 0.15 else scanner.field_mm
+    image = pet.scan(rng, phantom, scanner, protocol) * Field.disc(scanner.size, field_mm / VOXEL_MM).mask
     return {
-        "image": pet.scan(rng, phantom, scanner, protocol),
+        "image": image.astype(np.float16),
         "activity": phantom.activity.astype(np.float16),
         "density": phantom.density.astype(np.float16),
-        "field_mm": np.array(float(scanner.field_mm)),
+        "field_mm": np.array(float(field_mm)),
         "tof_ps": np.array(scanner.tof_ps or np.inf),
         "scatter_fraction": np.array(scanner.scatter_fraction),
         "updates": np.array(float(protocol.iterations * protocol.subsets)),
