@@ -1,6 +1,7 @@
 """Array types and small array tools."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,16 @@ def centred(size: int, step: float = 1.0) -> Floats:
 def between(mask: Mask, axis: int) -> Mask:
     """`mask`, with its gaps along one axis filled."""
     return np.maximum.accumulate(mask, axis) & np.flip(np.maximum.accumulate(np.flip(mask, axis), axis), axis)
+
+
+def slabs(length: int, longest: int, margin: int) -> list[tuple[slice, slice]]:
+    """Runs of slices that overlap by two margins, each with the part of it to keep."""
+    count = max(1, -(-(length - 2 * margin) // (longest - 2 * margin)))
+    cuts = np.linspace(margin, length - margin, count + 1).round().astype(int).tolist()
+    return [
+        (slice(start - margin, stop + margin), slice(margin if i else 0, -margin if i < count - 1 else None))
+        for i, (start, stop) in enumerate(pairwise(cuts))
+    ]
 
 
 def mix(values: Floats, matrix: Floats, axis: int) -> Floats:

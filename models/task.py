@@ -1,6 +1,6 @@
 """What the training loop needs to know about a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from numpy.random import Generator
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from photopeak.core.arrays import Floats
 from photopeak.core.simulation.sets import Case
 
-Samples = dict[str, Floats]
+Samples = Mapping[str, Floats | Tensor]
 """Arrays whose first axis is the sample. Empty for a case that a model has no use for."""
 Batch = dict[str, Tensor]
 
@@ -40,3 +40,5 @@ class Task:
     adam_rate: float | None = None
     """A published model is trained by plain Adam, as its paper did."""
     most_cases: int | None = None
+    whole_scans: bool = False
+    """Whether a sample is a whole slab, so that a batch holds few patients."""

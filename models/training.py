@@ -18,7 +18,8 @@ from photopeak.models.optimiser import Optimiser
 from photopeak.models.task import Batch, Task
 
 RATE = 3e-3
-_ROUNDS_PER_CHECKPOINT = 50
+_ROUNDS_PER_CHECKPOINT, _MOST_CHECKPOINTS = 50, 40
+_VALIDATION_CASES = 64
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def _reader(task: Task, network: nn.Module) -> Callable[[Path], Case]:
     digest = hashlib.sha256(b"".join(value.cpu().numpy().tobytes() for value in values)).hexdigest()
 
     def read(path: Path) -> Case:
-        case, kept = read_case(path), path.parent / f"{stage.task.name}-{digest[:12]}" / path.name
+        case, kept = read_case(path), path.parent / f"{task.name}-{stage.task.name}-{digest[:12]}" / path.name
         if not kept.exists():
             write_case(kept, stage.results(network, case))
         return case | read_case(kept)
@@ -50,10 +51,10 @@ def _batches(task: Task, rng: Generator, cases: Iterable[Case], device: torch.de
     """Fresh samples of each case, shuffled together."""
     if not (samples := [one for case in cases if (one := task.sample(rng, case))]):
         return
-    pool = {name: [row for one in samples for row in one[name]] for name in samples[0]}
+    pool = {name: [row for one in samples for row in torch.as_tensor(one[name])] for name in samples[0]}
     order = rng.permutation(len(next(iter(pool.values()))))
     for chosen in np.array_split(order, max(1, round(len(order) / task.batch_size))):
-        yield {name: torch.from_numpy(np.stack([rows[i] for i in chosen])).to(device) for name, rows in pool.items()}
+        yield {name: torch.stack([rows[i] for i in chosen]).to(device) for name, rows in pool.items()}
 
 
 def _quickly(device: torch.device) -> torch.autocast:
@@ -67,9 +68,7 @@ def _mean(losses: Sequence[float]) -> float:
 
 
 def _validation_loss(task: Task, network: nn.Module, paths: Sequence[Path], device: torch.device) -> float:
-    batches = _batches(
-        task, np.random.default_rng(0), map(_reader(task, network), paths[: 4 * task.cases_per_round]), device
-    )
+    batches = _batches(task, np.random.default_rng(0), map(_reader(task, network), paths[:_VALIDATION_CASES]), device)
     with torch.no_grad():
         return _mean([task.loss(network.eval(), batch).item() for batch in batches])
 
@@ -83,6 +82,13 @@ def validate(task: Task, data: Path, path: Path) -> float:
 def _schedule(fraction: float) -> float:
     """A short warm-up, a plateau, then a straight fall."""
     return min(fraction / 0.01, 1, (1 - fraction) / 0.7 + 0.01)
+
+
+def _start_round(task: Task, network: nn.Module, *, settled: bool) -> None:
+    """The statistics of a few patients are unlike those of all, so batch norm keeps its own once they are `settled`."""
+    for layer in network.train().modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.train(not (settled and task.whole_scans))
 
 
 def train(
@@ -120,7 +126,7 @@ def train(
     done, step, seconds = 0, 0, 0.0
     if checkpoint.exists():
         tensors, record = weights.read(checkpoint)
-        if record["run"] != run:
+        if record["run"] != run or tensors.keys() != (network.state_dict() | optimiser.state).keys():
             raise InputError(f"{checkpoint} is from a run with other settings: repeat those, or delete it.")
         done, step, seconds = record["done"], record["step"], record["cpu_seconds"]
         for name, value in (network.state_dict() | optimiser.state).items():
@@ -131,19 +137,21 @@ def train(
     out.parent.mkdir(parents=True, exist_ok=True)
     began, read = time.process_time() - seconds, _reader(task, network)
     rate *= (task.adam_rate or RATE) / RATE
+    between_checkpoints = max(_ROUNDS_PER_CHECKPOINT, rounds // _MOST_CHECKPOINTS)
 
     for number in range(done + 1, rounds + 1):
         rng, losses = np.random.default_rng([seed, number]), []
         chosen = [read(training[i]) for i in rng.integers(len(training), size=task.cases_per_round)]
+        _start_round(task, network, settled=start_from is not None or number > rounds / 2)
         for batch in _batches(task, rng, chosen, device):
             with _quickly(device):
-                loss = task.loss(network.train(), batch)
+                loss = task.loss(network, batch)
             loss.backward()
             with _quickly(device):
                 optimiser.step(rate * _schedule(number / rounds), step := step + 1)
             losses.append(loss.item())
         score = None
-        if number % _ROUNDS_PER_CHECKPOINT == 0 or number == rounds:
+        if number % between_checkpoints == 0 or number == rounds:
             score = _validation_loss(task, network, validation, device)
             place = {"done": number, "step": step, "cpu_seconds": round(time.process_time() - began)}
             weights.write(out, network.state_dict(), run | place | {"validation_loss": score})

@@ -45,6 +45,8 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def restore(network: nn.Module, name: str, path: Path) -> None:
     tensors, record = read(path)
+    if record.get("model") == name and hasattr(network, "migrated"):
+        tensors = network.migrated(tensors)  # type: ignore[operator]
     shapes = {key: value.shape for key, value in network.state_dict().items()}
     if record.get("model") != name or shapes != {key: value.shape for key, value in tensors.items()}:
         raise InputError(f"{path} does not hold weights for this release's '{name}' model: train them again.")

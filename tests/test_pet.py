@@ -7,6 +7,7 @@ import pydicom
 import pytest
 from scipy import ndimage
 
+from photopeak.core.arrays import slabs
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet import correction_evidence
 from photopeak.core.dicom.suv import suv_max
@@ -44,7 +45,7 @@ def test_the_physics_recovers_activity_from_the_true_density(fdg):
 @pytest.mark.parametrize("length", [1, 20, 160, 161, 288, 289, 1000])
 def test_slabs_keep_each_slice_once(length):
     slices = np.arange(length)
-    parts = [(slices[slab], kept) for slab, kept in correction._slabs(length)]
+    parts = [(slices[slab], kept) for slab, kept in slabs(length, 160, 16)]
     assert np.concatenate([one[kept] for one, kept in parts]).tolist() == slices.tolist()
     assert max(len(one) for one, _ in parts) <= 160
 
@@ -166,6 +167,7 @@ def test_the_real_scan(tmp_path):
     )
     assert score["mape"] < 18
     assert score["r2"] > 0.93
+    assert abs(score["lung"]) < 20
     assert max(abs(score["hot"]), abs(score["deep"])) < 5
 
     sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}

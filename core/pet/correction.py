@@ -9,11 +9,9 @@ an equation for x, which is solved here by multiplicative updates. It does not d
 scanner ran. Reconstructing Pu as if it were y would be simpler, but Pu lacks whatever no image could explain.
 """
 
-from itertools import pairwise
-
 import numpy as np
 
-from photopeak.core.arrays import Floats, Progress, blur, no_progress
+from photopeak.core.arrays import Floats, Progress, blur, no_progress, slabs
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.osem import interleave
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
@@ -24,7 +22,7 @@ _FIELD_SIGMA = 0.6
 """In voxels: the smoothing of both images before their ratio is taken."""
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
 _LONGEST_SLAB, _MARGIN = 160, 16
-"""In slices. Only scatter joins one slice to another, and little of it comes from past the margin."""
+"""In slices. Slabs bound the sinograms' memory. Only scatter joins slices, and little comes from past the margin."""
 
 
 def _working_grid(grid: Grid) -> tuple[Grid, float]:
@@ -44,24 +42,14 @@ def on_working_grid(upright: Volume) -> tuple[Volume, float]:
     return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 
-def _slabs(length: int) -> list[tuple[slice, slice]]:
-    """Overlapping runs of slices, each with the part of it to keep. They bound the memory that sinograms take."""
-    count = max(1, -(-(length - 2 * _MARGIN) // (_LONGEST_SLAB - 2 * _MARGIN)))
-    cuts = np.linspace(_MARGIN, length - _MARGIN, count + 1).round().astype(int).tolist()
-    return [
-        (slice(start - _MARGIN, stop + _MARGIN), slice(_MARGIN if i else 0, -_MARGIN if i < count - 1 else None))
-        for i, (start, stop) in enumerate(pairwise(cuts))
-    ]
-
-
 def solve_activity(
     uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress, iterations: int = 3
 ) -> Floats:
     """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`."""
-    slabs, solved = _slabs(len(uncorrected)), []
-    for done, (slab, kept) in enumerate(slabs, start=1):
+    runs, solved = slabs(len(uncorrected), _LONGEST_SLAB, _MARGIN), []
+    for done, (slab, kept) in enumerate(runs, start=1):
         solved.append(_solve(uncorrected[slab], density[slab], scanner, iterations)[kept])
-        progress(done / len(slabs))
+        progress(done / len(runs))
     return np.concatenate(solved)
 
 
@@ -91,7 +79,7 @@ def resimulation_error_percent(uncorrected: Floats, activity: Floats, density: F
     again = np.concatenate(
         [
             scanner.reconstruct(scanner.detect(activity[slab], scanner.survival(density[slab]))[0], 3, _SUBSETS)[kept]
-            for slab, kept in _slabs(len(activity))
+            for slab, kept in slabs(len(activity), _LONGEST_SLAB, _MARGIN)
         ]
     )
     real, simulated = (blur(image, 1.5, 1.5, 1.5)[density > 0.1] for image in (uncorrected, again))

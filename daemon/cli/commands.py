@@ -290,7 +290,9 @@ def train(
         Path, Option(help="A set from `simulate`, or a folder of your own scans to fine-tune on.", metavar="DIR")
     ],
     out: Annotated[Path, Option(help="The weights file. The same command resumes a stopped run.", metavar="FILE")],
-    rounds: Annotated[int | None, Option(min=1, help="By default 1500, or 100 to fine-tune.")] = None,
+    rounds: Annotated[
+        int | None, Option(min=1, help="By default 1500, or 100 to fine-tune. The density model takes 4 times as many.")
+    ] = None,
     model: Annotated[
         str | None, Option(help="A paper's network instead of ours: u1 to u7 for SPECT, or highresnet.", metavar="NAME")
     ] = None,

@@ -1,18 +1,19 @@
 """Running the density networks over a volume [z, y, x] on the scanner model's grid, with the couch towards +y."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from photopeak.core.arrays import Floats
+from photopeak.core.arrays import Floats, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
-from photopeak.models.density.features import Draft, Featurer, of_uncorrected
+from photopeak.models.density.features import of_draft, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS
 
-_BATCH = 16
+_LONGEST_SLAB, _MARGIN = 80, 8
 _DRAFT_VIEWS, _DRAFT_ITERATIONS = 48, 2
 _WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 ANY_SCATTER = (0.03, 0.5)
@@ -33,26 +34,42 @@ class Estimate:
         return Scanner(self.density.shape[1], field_mm, self.tof_ps, fraction, scatter_axial_mm=axial_mm, views=views)
 
 
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """An estimate of the density, and the log of the correction field that follows from it. Both are [z, y, x]."""
+
+    density: Floats
+    log_field: Floats
+
+
 @torch.no_grad()
-def estimate(network: nn.Module, features: Featurer, slices: int, *, mirrored_too: bool = False) -> Estimate:
+def _estimate(
+    network: nn.Module,
+    features: Callable[..., Tensor],
+    volumes: list[Floats],
+    *,
+    septa: bool,
+    mirrored_too: bool = False,
+) -> Estimate:
     densities, figures, device = [], [], next(network.parameters()).device
-    for first in range(0, slices, _BATCH):
-        inputs = torch.from_numpy(features(np.arange(first, min(first + _BATCH, slices)))).to(device)
-        logits, scalars = network(inputs)
+    for slab, kept in slabs(len(volumes[0]), _LONGEST_SLAB, _MARGIN):
+        inputs = [torch.from_numpy(one[None, slab]).to(device) for one in volumes]
+        logits, scalars = network(features(*inputs))
         shares = torch.sigmoid(logits)
         if mirrored_too:
-            logits, more = network(inputs.flip(-1))
+            logits, more = network(features(*(one.flip(-1) for one in inputs)))
             shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
-        densities.append(shares.cpu().numpy() * DENSEST)
-        figures.append(scalars.cpu().numpy())
+        densities.append(shares[0, kept].cpu().numpy() * DENSEST)
+        figures.append(scalars[0, kept].cpu().numpy())
     density = np.concatenate(densities)
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
+    timed = said["tof_sharpness"] > 0.4 and not septa
     return Estimate(
         density,
         chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
         scatter_fraction=said["scatter_fraction"] / 5,
-        tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if said["tof_sharpness"] > 0.4 else None,
+        tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if timed else None,
     )
 
 
@@ -71,12 +88,25 @@ def widened(image: Floats, field_mm: float) -> tuple[Floats, float]:
     return np.where(radius > edge, image[:, rows, columns] * fade, image), _USUAL_FIELD_MM
 
 
-def first_look(network: nn.Module, image: Floats) -> Estimate:
-    return estimate(network.get_submodule("draft").eval(), of_uncorrected(image), len(image))
+def first_look(network: nn.Module, image: Floats, *, septa: bool = False) -> Estimate:
+    """No scanner with `septa` has time of flight, whatever the image looks like."""
+    return _estimate(network.get_submodule("draft").eval(), of_uncorrected, [image], septa=septa)
 
 
-def draft(image: Floats, first: Estimate, field_mm: float) -> Draft:
-    """A quick correction by the first look's density."""
-    scanner = replace(first.scanner(field_mm), views=_DRAFT_VIEWS)
-    activity = solve_activity(image, first.density, scanner, iterations=_DRAFT_ITERATIONS)
-    return Draft(first.density, np.log(correction_field(image, activity) + np.float32(0.01)))
+def draft(image: Floats, found: Estimate, field_mm: float) -> Draft:
+    """A quick correction by an estimate's density."""
+    scanner = replace(found.scanner(field_mm), views=_DRAFT_VIEWS)
+    activity = solve_activity(image, found.density, scanner, iterations=_DRAFT_ITERATIONS)
+    return Draft(found.density, np.log(correction_field(image, activity) + np.float32(0.01)))
+
+
+def final_look(network: nn.Module, image: Floats, found: Estimate, field_mm: float, *, septa: bool = False) -> Estimate:
+    """The first look, revised by what it does to the image. Without time of flight it is revised twice."""
+
+    def revised(before: Estimate, *, last: bool) -> Estimate:
+        seen = draft(image, before, field_mm)
+        return _estimate(network, of_draft, [image, seen.density, seen.log_field], septa=septa, mirrored_too=last)
+
+    if network.get_buffer("revises_itself") and found.tof_ps is None:
+        found = revised(found, last=False)
+    return revised(found, last=True)

@@ -1,78 +1,72 @@
-"""What the density networks see: a slice and its neighbours, on a scale of the image's own."""
+"""What the density networks see: a slice and its neighbours, on a scale of the image's own.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+Volumes are [scan, z, y, x] on the scanner model's grid, and features are [scan, z, channel, y, x].
+"""
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from photopeak.core.arrays import Floats, Indices, blur
+from photopeak.models.tensors import blur
 
-Featurer = Callable[[Indices], Floats]
-"""Gives [slice, channel, y, x] for any slices of a volume."""
-
-_NEIGHBOURS = np.array([-13, -9, -6, -4, -2, -1, 0, 1, 2, 4, 6, 9, 13])
-_NEAR = np.array([-2, -1, 0, 1, 2])
-_CORRECTED_NEIGHBOURS = np.array([-10, -6, -4, -2, -1, 0, 1, 2, 4, 6, 10])
-_DENSITY_NEIGHBOURS = np.array([0, -8, -4, -2, -1, 1, 2, 4, 8])
+_NEIGHBOURS = (-13, -9, -6, -4, -2, -1, 0, 1, 2, 4, 6, 9, 13)
+_NEAR = (-2, -1, 0, 1, 2)
+_CORRECTED_NEIGHBOURS = (-10, -6, -4, -2, -1, 0, 1, 2, 4, 6, 10)
+_DENSITY_NEIGHBOURS = (0, -8, -4, -2, -1, 1, 2, 4, 8)
 DRAFT_CHANNELS = len(_NEIGHBOURS) + 3
 FINAL_CHANNELS = len(_DENSITY_NEIGHBOURS) + len(_CORRECTED_NEIGHBOURS) + len(_NEAR) + 7
 _BRIGHT_VOXELS = 300
 """A slice's bright level is exceeded over this area, about a neck's, so no hot organ can set it alone."""
 
 
-@dataclass(frozen=True, eq=False)
-class Draft:
-    """A first estimate of the density, and the log of the correction field that follows from it. Both are [z, y, x]."""
-
-    density: Floats
-    log_field: Floats
-
-
-def _around(volume: Floats, slices: Indices, offsets: Indices) -> Floats:
-    return volume[np.clip(slices[:, None] + offsets, 0, len(volume) - 1)]
+def _around(volume: Tensor, offsets: tuple[int, ...]) -> list[Tensor]:
+    reach, length = max(offsets), volume.shape[1]
+    first, last = (volume[:, end, None].expand(-1, reach, -1, -1) for end in (0, -1))
+    longer = torch.cat([first, volume, last], dim=1)
+    return [longer[:, reach + offset :][:, :length] for offset in offsets]
 
 
-def _joined(*channels: Floats) -> Floats:
-    return np.concatenate(channels, axis=1, dtype=np.float32, casting="same_kind")
+def _joined(*channels: Tensor) -> Tensor:
+    """With the channels last in memory, as the networks want them. A few slices at a time stay in the cache."""
+    joined = channels[0].new_empty((*channels[0].shape, len(channels))).movedim(-1, 2)
+    for first in range(0, joined.shape[1], 4):
+        joined[:, first : first + 4] = torch.stack([one[:, first : first + 4] for one in channels], dim=2)
+    return joined
 
 
-def of_uncorrected(image: Floats, offsets: Indices = _NEIGHBOURS) -> Featurer:
-    """For an image [z, y, x] on the scanner model's grid."""
+def _mean(volume: Tensor) -> Tensor:
+    return volume.mean(dim=(1, 2, 3), keepdim=True)
+
+
+def _uncorrected(image: Tensor, offsets: tuple[int, ...]) -> list[Tensor]:
     smooth = blur(image, 1.2, 0.9, 0.9)
-    bright = np.partition(smooth.reshape(len(image), -1), -_BRIGHT_VOXELS, axis=1)[:, -_BRIGHT_VOXELS]
-    levels = np.exp(blur(np.log(bright + 1e-4 * smooth.mean() + 1e-30), 4.0))[:, None, None, None]
-
-    def features(slices: Indices) -> Floats:
-        level = levels[slices]
-        sharp, centre = np.log(_around(image, slices, offsets) / level + 0.06) + 1, smooth[slices, None] / level
-        # The faint signal in the air tells of scatter and of the couch, so it gets a channel of its own.
-        air = np.log(centre + 0.004) / 2 + 1
-        return _joined(sharp, air, np.minimum(centre, 2), np.minimum(image[slices, None] / level, 2))
-
-    return features
+    bright = smooth.flatten(2).topk(_BRIGHT_VOXELS, sorted=False).values.amin(dim=2)
+    level = blur(torch.log(bright + 1e-4 * _mean(smooth)[..., 0, 0] + 1e-30), 4.0).exp()[..., None, None]
+    sharp, centre = [torch.log(one / level + 0.06) + 1 for one in _around(image, offsets)], smooth / level
+    # The faint signal in the air tells of scatter and of the couch, so it gets a channel of its own.
+    return [*sharp, torch.log(centre + 0.004) / 2 + 1, centre.clamp(max=2), (image / level).clamp(max=2)]
 
 
-def of_draft(image: Floats, draft: Draft) -> Featurer:
-    """Adds the image as the draft corrects it. There organs look as they should, and the draft's mistakes do not.
+def of_uncorrected(image: Tensor) -> Tensor:
+    return _joined(*_uncorrected(image, _NEIGHBOURS))
+
+
+def of_draft(image: Tensor, density: Tensor, log_field: Tensor) -> Tensor:
+    """Adds the image as a draft density corrects it. There organs look as they should, and the draft's mistakes do not.
 
     Channel 0 is the draft's density.
     """
-    corrected, uncorrected = image * np.exp(draft.log_field), of_uncorrected(image, _NEAR)
-    smooth, tissue = blur(corrected, 1, 0.8, 0.8), np.clip(2 * draft.density - 1, 1e-4, 1)
-    logs = np.log(smooth + 0.1 * smooth.mean() + 1e-30)
-    weighted, weights = (blur(one.sum(axis=(1, 2)), 8.0) for one in (logs * tissue, tissue))
-    levels = np.exp(weighted / weights)[:, None, None, None]
-
-    def features(slices: Indices) -> Floats:
-        centre = smooth[slices, None] / levels[slices]
-        return _joined(
-            _around(draft.density, slices, _DENSITY_NEIGHBOURS),
-            np.log(_around(corrected, slices, _CORRECTED_NEIGHBOURS) / levels[slices] + 0.15) + 0.5,
-            np.log(centre + 0.15) + 0.5,
-            np.log(np.minimum(centre, 1) + 0.005) / 2 + 1,
-            np.minimum(centre, 2),
-            np.maximum(draft.log_field[slices, None], -2) / 2,
-            uncorrected(slices),
-        )
-
-    return features
+    corrected = image * log_field.exp()
+    smooth, tissue = blur(corrected, 1, 0.8, 0.8), (2 * density - 1).clamp(1e-4, 1)
+    logs = torch.log(smooth + 0.1 * _mean(smooth) + 1e-30)
+    weighted, weights = (blur(one.sum(dim=(2, 3)), 8.0) for one in (logs * tissue, tissue))
+    level = (weighted / weights).exp()[..., None, None]
+    centre = smooth / level
+    return _joined(
+        *_around(density, _DENSITY_NEIGHBOURS),
+        *(torch.log(one / level + 0.15) + 0.5 for one in _around(corrected, _CORRECTED_NEIGHBOURS)),
+        torch.log(centre + 0.15) + 0.5,
+        torch.log(centre.clamp(max=1) + 0.005) / 2 + 1,
+        centre.clamp(max=2),
+        log_field.clamp(min=-2) / 2,
+        *_uncorrected(image, _NEAR),
+    )

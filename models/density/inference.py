@@ -1,6 +1,6 @@
 """PET attenuation correction without CT: a network estimates the density, and physics does the rest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,6 @@ from photopeak.core.volume import Volume
 from photopeak.models import weights
 from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
-from photopeak.models.density.features import of_draft
 from photopeak.models.density.network import DensityNet
 
 _SHORTEST_MM = 90.0
@@ -70,7 +69,7 @@ def correct_attenuation(
     working, field_mm = on_working_grid(upright)
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
     wide, wide_mm = estimation.widened(turned, field_mm)
-    first = estimation.first_look((chosen if model == "density" else load_model()).network, wide)
+    first = estimation.first_look((chosen if model == "density" else load_model()).network, wide, septa=septa)
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
@@ -79,14 +78,12 @@ def correct_attenuation(
     _check_body(first.density, field_mm)
     found, on_couch = first, None
     if model == "density":
-        draft = estimation.draft(wide, replace(first, tof_ps=None) if septa else first, wide_mm)
-        progress(0.3)
-        found = estimation.estimate(chosen.network, of_draft(wide, draft), len(turned), mirrored_too=True)
+        progress(0.1)
+        found = estimation.final_look(chosen.network, wide, first, wide_mm, septa=septa)
         on_couch = None if couch is None else replaced(found.density, couch)
-    found = replace(found, tof_ps=None) if septa else found
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
     if model == "density":
-        activity = solve_activity(turned, density, scanner, part(progress, 0.55, 1))
+        activity = solve_activity(turned, density, scanner, part(progress, 0.7, 1))
     else:
         activity = highresnet.predict(chosen.network, turned)
     error = resimulation_error_percent(turned, activity, density, scanner)
