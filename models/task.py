@@ -42,3 +42,5 @@ class Task:
     most_cases: int | None = None
     whole_scans: bool = False
     """Whether a sample is a whole slab, so that a batch holds few patients."""
+    rounds: int = 1500
+    fine_tuning_rounds: int = 100

@@ -80,8 +80,8 @@ def test_site_weights_of_earlier_releases_give_what_they_gave(fdg, tmp_path):
 
     network, image = load_model(tmp_path / "site").network, fdg[0].values[10:26]
     first = estimation.first_look(network, image)
-    seen = estimation.draft(image, first, 600)
-    features = of_draft(*(torch.from_numpy(one[None]) for one in (image, seen.density, seen.log_field)))[0]
+    log_field = estimation.draft_log_field(image, first, 600)
+    features = of_draft(*(torch.from_numpy(one[None]) for one in (image, first.density, log_field)))[0]
     with torch.no_grad():
         plain, mirrored = (
             DENSEST * torch.sigmoid(second(one)[0][:, 0] + 0.7 * torch.logit(one[:, 0] / DENSEST, eps=2e-3))

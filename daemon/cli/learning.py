@@ -42,13 +42,12 @@ def train(
     tasks = {task.name: task for task in _TASKS if task.kind == kind}
     if (task := tasks.get((model or next(iter(tasks))).lower())) is None:
         raise InputError(f"--model must be one of {', '.join(tasks)}.")
-    longer = 4 if task.whole_scans else 1  # Its rounds are of one step.
     if (data / "set.json").exists():
-        _run(task, data, out, rounds or 1500 * longer, seed, start_from, training.RATE / (2 if start_from else 1))
+        _run(task, data, out, rounds or task.rounds, seed, start_from, training.RATE / (2 if start_from else 1))
     else:
         shipped = weights.SHIPPED / f"{task.name}.safetensors"
         start_from = start_from or (shipped if shipped.exists() else None)
-        _fine_tune(task, data, out, rounds or 100 * longer, seed, start_from)
+        _fine_tune(task, data, out, rounds or task.fine_tuning_rounds, seed, start_from)
     console.out.print(f"Wrote {out}")
 
 

@@ -34,14 +34,6 @@ class Estimate:
         return Scanner(self.density.shape[1], field_mm, self.tof_ps, fraction, scatter_axial_mm=axial_mm, views=views)
 
 
-@dataclass(frozen=True, eq=False)
-class Draft:
-    """An estimate of the density, and the log of the correction field that follows from it. Both are [z, y, x]."""
-
-    density: Floats
-    log_field: Floats
-
-
 @torch.no_grad()
 def _estimate(
     network: nn.Module,
@@ -53,11 +45,11 @@ def _estimate(
 ) -> Estimate:
     densities, figures, device = [], [], next(network.parameters()).device
     for slab, kept in slabs(len(volumes[0]), _LONGEST_SLAB, _MARGIN):
-        inputs = [torch.from_numpy(one[None, slab]).to(device) for one in volumes]
-        logits, scalars = network(features(*inputs))
+        inputs = features(*(torch.from_numpy(one[None, slab]).to(device) for one in volumes))
+        logits, scalars = network(inputs)
         shares = torch.sigmoid(logits)
         if mirrored_too:
-            logits, more = network(features(*(one.flip(-1) for one in inputs)))
+            logits, more = network(inputs := inputs.flip(-1))
             shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
         densities.append(shares[0, kept].cpu().numpy() * DENSEST)
         figures.append(scalars[0, kept].cpu().numpy())
@@ -93,19 +85,19 @@ def first_look(network: nn.Module, image: Floats, *, septa: bool = False) -> Est
     return _estimate(network.get_submodule("draft").eval(), of_uncorrected, [image], septa=septa)
 
 
-def draft(image: Floats, found: Estimate, field_mm: float) -> Draft:
-    """A quick correction by an estimate's density."""
+def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
+    """The log of a quick correction field [z, y, x] from an estimate's density."""
     scanner = replace(found.scanner(field_mm), views=_DRAFT_VIEWS)
     activity = solve_activity(image, found.density, scanner, iterations=_DRAFT_ITERATIONS)
-    return Draft(found.density, np.log(correction_field(image, activity) + np.float32(0.01)))
+    return np.log(correction_field(image, activity) + np.float32(0.01))
 
 
 def final_look(network: nn.Module, image: Floats, found: Estimate, field_mm: float, *, septa: bool = False) -> Estimate:
     """The first look, revised by what it does to the image. Without time of flight it is revised twice."""
 
     def revised(before: Estimate, *, last: bool) -> Estimate:
-        seen = draft(image, before, field_mm)
-        return _estimate(network, of_draft, [image, seen.density, seen.log_field], septa=septa, mirrored_too=last)
+        volumes = [image, before.density, draft_log_field(image, before, field_mm)]
+        return _estimate(network, of_draft, volumes, septa=septa, mirrored_too=last)
 
     if network.get_buffer("revises_itself") and found.tof_ps is None:
         found = revised(found, last=False)

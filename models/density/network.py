@@ -48,5 +48,5 @@ class DensityNet(nn.Module):
         """Weights of releases before 0.3 neither join slices nor revise their own result, and go on as they were."""
         if "revises_itself" in stored:
             return stored
-        added = (name for name in self.state_dict() if ".across." in name or name == "revises_itself")
-        return stored | {name: torch.zeros_like(self.state_dict()[name]) for name in added}
+        joins = {name: torch.zeros_like(one) for name, one in self.state_dict().items() if ".across." in name}
+        return stored | joins | {"revises_itself": torch.tensor(False)}

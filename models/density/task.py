@@ -31,8 +31,7 @@ def _drafted(network: nn.Module, case: Case) -> Case:
         return {}
     image, field_mm = estimation.widened(case["image"], float(case["field_mm"]))
     first = estimation.first_look(network, image)
-    draft = estimation.draft(image, first, field_mm)
-    volumes = {"draft_density": draft.density, "draft_log_field": draft.log_field}
+    volumes = {"draft_density": first.density, "draft_log_field": estimation.draft_log_field(image, first, field_mm)}
     if "activity" not in case:  # A site's own scan.
         activity = solve_activity(image, case["density"], first.scanner(field_mm))
         volumes["activity"] = activity / max(activity.max() / 100, 1)
@@ -87,4 +86,6 @@ DENSITY = Task(
     batch_size=2,
     first_stage=FirstStage(_DRAFT, _drafted, 0.04),
     whole_scans=True,
+    rounds=6000,
+    fine_tuning_rounds=400,
 )
