@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from photopeak.core.pet.scanner import VOXEL_MM
-from photopeak.core.simulation import physique
+from photopeak.core.simulation import disease, physique
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
 from photopeak.core.simulation.figure import Figure, holds
 from photopeak.core.simulation.mending import mended
@@ -48,7 +48,7 @@ def test_mending_takes_out_contrast_agent(bodies):
 
 def test_one_body_gives_many_builds(bodies):
     shares = []
-    for seed in range(6):
+    for seed in range(12):
         rng = np.random.default_rng(seed)
         one = random_physique(rng, bodies["lidc_chest"], random_uptake(rng, (1, 0, 0, 0)), 45, (24, 96, 96), VOXEL_MM)
         assert min(one.activity.min(), one.density.min()) >= 0
@@ -60,11 +60,26 @@ def test_one_body_gives_many_builds(bodies):
 def test_gas_fills_the_front_of_the_bowel_and_nothing_else():
     labels = np.full((24, 48, 48), Tissue["soft_tissue"], np.uint8)
     labels[:, 8:40, 8:40] = Tissue["stomach_bowel"]
-    gas = np.zeros(labels.shape)
+    gas, hottest = np.zeros(labels.shape), 0
     for seed in range(12):
         figure = Figure(*np.ones((2, *labels.shape), np.float32), labels, np.arange(24.0), VOXEL_MM)
-        physique.add_gas(np.random.default_rng(seed), figure)
-        np.testing.assert_array_equal(figure.activity, figure.density)
+        disease.add_gas(np.random.default_rng(seed), figure)
+        assert not figure.activity[figure.density == 0].any()
+        hottest = max(hottest, figure.activity.max())
         gas += 1 - figure.density
     assert not gas[labels == Tissue["soft_tissue"]].any()
     assert gas[:, :24].sum() > 2 * gas[:, 24:].sum() > 0
+    assert hottest > 1.5
+
+
+def test_central_tumours_are_solid_and_join_the_mediastinum():
+    labels = np.full((24, 48, 48), Tissue["lung"], np.uint8)
+    labels[..., :6] = Tissue["blood_pool"]
+    grown = np.zeros(labels.shape)
+    for seed in range(12):
+        density = np.where(holds(labels, "lung"), 0.25, 1).astype(np.float32)
+        figure = Figure(density.copy(), density, labels, np.arange(24.0), VOXEL_MM)
+        disease.add_central_tumours(np.random.default_rng(seed), figure)
+        assert (figure.density[figure.activity > 9] > 0.6).all()
+        grown += holds(labels, "lung") & (figure.density > 0.9)
+    assert grown[..., :14].sum() > 2 * grown[..., 14:].sum() > 0

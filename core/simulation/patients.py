@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from photopeak.core.arrays import Floats
-from photopeak.core.simulation import physique
+from photopeak.core.simulation import disease, physique
 from photopeak.core.simulation.anatomy import VOXEL_MM, Body, Tissue
 from photopeak.core.simulation.figure import EVERYWHERE, Figure, Pose, random_pose, rough_warp
 from photopeak.core.simulation.mending import mended
@@ -28,7 +28,7 @@ def random_physique(
     rng: Generator, body: Body, uptake: Floats, centre_slice: float, shape: tuple[int, int, int], voxel_mm: float
 ) -> Phantom:
     """As `random_patient`, but each tissue's bulk and density vary too, for a model that must find them."""
-    body = mended(body)
+    body, uptake = mended(body), physique.with_one_blood(rng, uptake)
     pose = random_pose(
         rng, body, centre_slice, shape, voxel_mm, rough_warp if rng.random() < 0.1 else physique.even_warp
     )
@@ -38,7 +38,8 @@ def random_physique(
     physique.flatten_back(rng, figure)
     physique.vary_lungs(rng, figure, uptake)
     _vary_organs(rng, figure)
-    physique.add_gas(rng, figure)
+    disease.add_gas(rng, figure)
+    disease.add_central_tumours(rng, figure)
     _add_arms(rng, figure, body, uptake, shoulders=rng.uniform(0, 0.7))
     _add_lesions(rng, figure)
     physique.blur_by_breathing(rng, figure, body)

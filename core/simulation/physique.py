@@ -93,6 +93,16 @@ def _swollen(values: Floats, growth: Floats) -> Floats:
     return at(torch.from_numpy(values.astype(np.float32)).movedim(-1, 1), source).numpy()
 
 
+def with_one_blood(rng: Generator, uptake: Floats) -> Floats:
+    """The heart's chambers, the great vessels and the lungs hold one blood, so their uptakes mostly go together."""
+    if rng.random() < 0.25:
+        return uptake
+    tied = uptake.copy()
+    blood = np.sqrt(uptake[Tissue["lung"]] / 0.27 * 2.1 * uptake[Tissue["muscle"]]) * np.exp(rng.normal(0, 0.17))
+    tied[[Tissue["blood_pool"], Tissue["heart"]]] = blood, blood * rng.uniform(0.9, 1.3)
+    return tied
+
+
 def vary_wall(rng: Generator, figure: Figure, body: Body, uptake: Floats) -> None:
     """Give muscle and marrow their uneven uptake, run fat between the muscles, and perhaps add breasts."""
     lean, bone = figure.soft("soft_tissue", 2.5) + figure.soft("muscle", 2.5), figure.soft("bone", 2.5)
@@ -144,21 +154,6 @@ def vary_lungs(rng: Generator, figure: Figure, uptake: Floats) -> None:
         level_mm = rng.uniform(10, 70) + 8 * figure.noise(rng, 90)
         fluid = share * np.clip((y - level_mm) / figure.voxel_mm, 0, 1) * (x * rng.integers(-1, 2) >= 0)
         figure.paint(EVERYWHERE, fluid, uptake[Tissue["soft_tissue"]] * log_uniform(rng, 0.5, 2), 1.0)
-
-
-def add_gas(rng: Generator, figure: Figure) -> None:
-    """Fill runs of bowel with gas. It rises, so most lies at the front."""
-    if len(places := np.argwhere(figure.holds("stomach_bowel"))) < 200:
-        return
-    room = np.clip(6 * figure.soft("stomach_bowel", 7) - 0.8, 0, 1) * figure.holds("stomach_bowel", "fat")
-    for _ in range(rng.poisson(rng.choice([0.5, 3, 7]) * min(len(places) / 4000, 1))):
-        centre = min(rng.choice(places, 3), key=lambda place: place[1]).astype(float)
-        radius, heading = log_uniform(rng, 7, 28) / figure.voxel_mm, rng.normal(0, (1, 0.4, 1))
-        for _ in range(rng.integers(1, 7)):
-            box, share = blob(rng, room.shape, centre, radius * rng.uniform(0.7, 1.1))
-            figure.paint(box, share * room[box], 0.0, 0.0)
-            heading = heading / np.linalg.norm(heading) + rng.normal(0, 0.4, 3)
-            centre = np.clip(centre + 1.2 * radius * heading, 0, np.array(room.shape) - 1)
 
 
 def blur_by_breathing(rng: Generator, figure: Figure, body: Body) -> None:
