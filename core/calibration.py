@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from photopeak.core.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 Loaded = TypeVar("Loaded")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from numpy.random import Generator
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ class FirstStage:
 
     task: "Task"
     """Its name is that of the submodule."""
-    results: Callable[[nn.Module, Case], Case]
+    results: Callable[[Any, Case], Case]
     """What the whole network's first stage adds to a case."""
     share_of_rounds: float
 

@@ -9,9 +9,11 @@ from photopeak.core import arrays
 from photopeak.core.errors import InputError
 from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.scanner import Scanner
+from photopeak.core.simulation.pet import Protocol, scan
+from photopeak.core.simulation.phantom import torso
 from photopeak.models import tensors, weights
 from photopeak.models.density import effect, estimation, loss, task
-from photopeak.models.density.features import FINAL_CHANNELS, of_draft
+from photopeak.models.density.features import FINAL_CHANNELS, WHOLE, of_draft
 from photopeak.models.density.inference import load_model
 from photopeak.models.density.network import DENSEST, DensityNet
 from photopeak.models.unet import UNet
@@ -61,6 +63,27 @@ def test_slices_are_joined_within_a_scan_and_not_between_scans():
     assert moved[0, 4] > 1e-3 > moved[1].max()
 
 
+def test_a_scan_in_runs_gives_what_it_gives_whole(fdg):
+    network, volume = load_model().network, torch.from_numpy(fdg[0].values[None, :21, :90, :90])
+    features = of_draft(volume, torch.ones_like(volume), torch.zeros_like(volume))
+    runs = (features(slice(*ends))[0] for ends in ((0, 4), (4, 13), (13, 21)))
+    for whole, in_runs in zip(network(features(WHOLE)), network.in_runs(runs), strict=True):
+        np.testing.assert_allclose(in_runs, whole[0], atol=1e-3)
+
+
+def test_fixed_statistics_fold_into_a_layer_exactly():
+    layer, features = load_model().network.unet.down[1][0], torch.linspace(-1, 1, 2 * 32 * 64).view(2, 32, 8, 8)
+    np.testing.assert_allclose(layer(features), layer[1](layer[0](features)).relu(), atol=1e-4)
+
+
+def test_a_sites_scan_is_labelled_with_the_scanner_that_it_shows():
+    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=400, views=48)
+    image = scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12))
+    labels = task._drafted(load_model().network, {"image": image, "density": phantom.density, "field_mm": 600})
+    assert labels["tof_ps"] == pytest.approx(400, abs=150)
+    assert labels["scatter_fraction"] == pytest.approx(0.3, abs=0.1)
+
+
 def test_a_long_scans_density_has_no_seam(fdg, monkeypatch):
     network, image = load_model().network, np.concatenate([fdg[0].values, fdg[0].values[::-1]])
     first = estimation.first_look(network, image)
@@ -81,7 +104,7 @@ def test_site_weights_of_earlier_releases_give_what_they_gave(fdg, tmp_path):
     network, image = load_model(tmp_path / "site").network, fdg[0].values[10:26]
     first = estimation.first_look(network, image)
     log_field = estimation.draft_log_field(image, first, 600)
-    features = of_draft(*(torch.from_numpy(one[None]) for one in (image, first.density, log_field)))[0]
+    features = of_draft(*(torch.from_numpy(one[None]) for one in (image, first.density, log_field)))(WHOLE)[0]
     with torch.no_grad():
         plain, mirrored = (
             DENSEST * torch.sigmoid(second(one)[0][:, 0] + 0.7 * torch.logit(one[:, 0] / DENSEST, eps=2e-3))

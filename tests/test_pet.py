@@ -7,12 +7,9 @@ import pydicom
 import pytest
 from scipy import ndimage
 
-from photopeak.core.arrays import slabs
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet import correction_evidence
 from photopeak.core.dicom.suv import suv_max
-from photopeak.core.pet import correction
-from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.pet import Protocol, scan
@@ -31,31 +28,6 @@ def percent_error(found, phantom):
     found, truth = ndimage.gaussian_filter(found, 1.2), ndimage.gaussian_filter(phantom.activity, 1.3)
     body = phantom.activity > 0.3
     return 100 * np.abs(found[body] * truth[body].sum() / found[body].sum() / truth[body] - 1).mean()
-
-
-def test_the_physics_recovers_activity_from_the_true_density(fdg):
-    image, phantom = fdg
-    activity = solve_activity(image.values, phantom.density, Scanner(96, 600))
-    corrected = image.values * correction_field(image.values, activity)
-    assert percent_error(image.values, phantom) > 40
-    assert percent_error(corrected, phantom) < 10
-    assert corrected.sum() == pytest.approx(phantom.activity.sum(), rel=0.05)
-
-
-@pytest.mark.parametrize("length", [1, 20, 160, 161, 288, 289, 1000])
-def test_slabs_keep_each_slice_once(length):
-    slices = np.arange(length)
-    parts = [(slices[slab], kept) for slab, kept in slabs(length, 160, 16)]
-    assert np.concatenate([one[kept] for one, kept in parts]).tolist() == slices.tolist()
-    assert max(len(one) for one, _ in parts) <= 160
-
-
-def test_a_long_scan_has_no_seam(fdg, monkeypatch):
-    image, density = (np.concatenate([one, one[::-1], one[:10]]) for one in (fdg[0].values, fdg[1].density))
-    whole = solve_activity(image, density, Scanner(96, 600))
-    monkeypatch.setattr(correction, "_LONGEST_SLAB", 64)
-    in_slabs = solve_activity(image, density, Scanner(96, 600))
-    assert 0 < (np.abs(in_slabs - whole).sum(axis=(1, 2)) / whole.sum(axis=(1, 2))).max() < 0.02
 
 
 def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):
@@ -89,6 +61,13 @@ def test_time_of_flight_is_seen_in_the_image_unless_the_header_says_septa(tmp_pa
             cli("process", tmp_path / collimator, "--out", out := tmp_path / f"{collimator}-out", "--release").code == 0
         )
         assert record(results(out)["pet"][0])["parameters"]["tof_ps"] == expected
+
+
+@pytest.mark.parametrize(("iterations", "subsets"), [(2, 12), (4, 24)])
+def test_the_number_of_updates_is_seen_in_the_image(iterations, subsets):
+    phantom = torso((20, 96, 96), 6.25, fdg=True)
+    image = scan(np.random.default_rng(0), phantom, Scanner(96, 600), Protocol(1e6, iterations, subsets))
+    assert 0.67 < correct_attenuation(examples.placed(image, 6.25)).scanner.updates / (iterations * subsets) < 1.5
 
 
 def test_a_corrected_image_under_an_uncorrected_header_is_refused(tmp_path):

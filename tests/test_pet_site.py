@@ -16,8 +16,10 @@ from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
+from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
+from photopeak.models import correct_attenuation
 from photopeak.models.baselines import highresnet
 from tests.support import camera, validation
 from tests.support.camera import STARTED, make
@@ -163,6 +165,25 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
         cli("process", folder, "--out", tmp_path / "none", "--config", site).refused(figure)
 
 
+def test_a_calibration_of_format_1_keeps_the_correction_that_it_was_made_with(tmp_path, fdg):
+    site = config(tmp_path)
+    camera.save(tmp_path / "pairs", *uncorrected(fdg, "a"), *corrected(fdg, "a"))
+    assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
+    (path,) = (tmp_path / "data/calibrations").iterdir()
+    stored = json.loads(path.read_text()) | {"format": 1}
+    del stored["converged"]
+    path.write_text(json.dumps(stored))
+
+    made = process(tmp_path / "b", *uncorrected(fdg, "b"), config=site)["pet"]
+    parameters, image = record(made[0])["parameters"], fdg[0].values
+    assert (made[0].Units, parameters["osem_updates"]) == ("BQML", None)
+    done = correct_attenuation(fdg[0], scatter_range=(parameters["scatter_fraction"],) * 2)
+    solved = solve_activity(image, done.density.values, replace(done.scanner, views=96), iterations=3)
+    expected = image * correction_field(image, solved) * stored["bq_per_ml"]
+    np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
+    assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())
+
+
 def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, fdg):
     def calibrate(name, *datasets):
         camera.save(tmp_path / name, *datasets)
@@ -190,7 +211,7 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
     for text, cause in (
         (whole[:-9], "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 1', '"format": 2'), "later Photopeak"),
+        (whole.replace('"format": 2', '"format": 3'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

@@ -38,6 +38,8 @@ class Calibration:
     """The standard deviation between the studies' own factors."""
     couch: list[list[float]] | None
     """See `couch.cross_section`."""
+    converged: bool = False
+    """Whether its factor is for a correction that takes the scanner's OSEM to have converged, as in format 1."""
 
     def save(self, folder: Path) -> Path:
         return calibration.save(folder, "pet", self)
@@ -47,7 +49,8 @@ def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
-    return Calibration(Setup(**stored["setup"]), factor, int(stored["studies"]), stored["spread_percent"], couch)
+    setup, converged = Setup(**stored["setup"]), stored["format"] == 1 or bool(stored["converged"])
+    return Calibration(setup, factor, int(stored["studies"]), stored["spread_percent"], couch, converged)
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:

@@ -5,9 +5,15 @@ The scanner's OSEM stopped near a fixed point: with P the projector and u the un
     P'(y / Pu) = P'1.
 
 The sinogram y is gone, but it was survival * Px + scatter for the true activity x. Putting that in its place leaves
-an equation for x, which is solved here by multiplicative updates. It does not depend on how many iterations the
-scanner ran. Reconstructing Pu as if it were y would be simpler, but Pu lacks whatever no image could explain.
+an equation for x, which is solved here by multiplicative updates. Reconstructing Pu as if it were y would be simpler,
+but Pu lacks whatever no image could explain.
+
+Without time of flight OSEM stops well short of that point, above all in cold tissue beside hot organs, which is still
+fading. So the scan of a first x is simulated, to see how far short, and the equation is solved again with that as its
+right-hand side. The scan of this x is then reconstructed with and without correction, and the two give the field.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,10 +24,8 @@ from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Grid, Volume
 
 _SUBSETS = 12
-_FIELD_SIGMA = 0.6
-"""In voxels: the smoothing of both images before their ratio is taken."""
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
-_LONGEST_SLAB, _MARGIN = 160, 16
+_LONGEST_SLAB, _LONGEST_TOF_SLAB, _MARGIN = 352, 160, 16
 """In slices. Slabs bound the sinograms' memory. Only scatter joins slices, and little comes from past the margin."""
 
 
@@ -42,45 +46,113 @@ def on_working_grid(upright: Volume) -> tuple[Volume, float]:
     return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 
-def solve_activity(
-    uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress, iterations: int = 3
-) -> Floats:
-    """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`."""
-    runs, solved = slabs(len(uncorrected), _LONGEST_SLAB, _MARGIN), []
-    for done, (slab, kept) in enumerate(runs, start=1):
-        solved.append(_solve(uncorrected[slab], density[slab], scanner, iterations)[kept])
-        progress(done / len(runs))
-    return np.concatenate(solved)
+class _Equation:
+    """The equation above for one slab, with its solution so far."""
+
+    def __init__(self, uncorrected: Floats, density: Floats, scanner: Scanner) -> None:
+        self.scanner, self.survival = scanner, scanner.survival(density)
+        self._views, seen = np.arange(scanner.views), scanner.projector.project(uncorrected)
+        scatter = scanner.scatter(seen, self.survival) * np.float32(1 - scanner.scatter_fraction)
+        self._pillars = scanner.field.pack(scanner.reconstruct(seen, 1, _SUBSETS, self.survival, scatter))
+        self._floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
+        self._seen = seen + self._floor
+
+    @property
+    def activity(self) -> Floats:
+        return self.scanner.field.unpack(self._pillars)
+
+    def sinogram(self) -> tuple[Floats, Floats]:
+        """The activity's, and the part of it that is scatter."""
+        trues = self.scanner.projector.forward(self._pillars, self._views) * self.survival
+        scatter = self.scanner.scatter(trues, self.survival)
+        return trues + scatter, scatter
+
+    def solve(self, iterations: int, right_side: Floats | float = 1.0) -> "_Equation":
+        """`right_side` is in pillars, as a share of P'1."""
+        projector = self.scanner.projector
+        for _ in range(iterations):
+            scatter = self.sinogram()[1] + self._floor
+            for views in interleave(self._views, _SUBSETS):
+                expected = projector.forward(self._pillars, views) * self.survival[views] + scatter[views]
+                left_side = projector.adjoint(expected / (self._seen[views] * np.float32(len(views))), views)
+                self._pillars *= np.divide(right_side, left_side, out=left_side).clip(0.5, 2, out=left_side)
+        return self
+
+    def shortfall(self, uncorrected: Floats) -> Floats:
+        """The right-hand side at which the scanner stopped: the factor that its next update would have applied."""
+        scanner, sinogram = self.scanner, self.sinogram()[0]
+        again = scanner.imaged(sinogram)
+        ratio = (sinogram + self._floor) / (scanner.projector.project(again) + self._floor)
+        # A voxel that has ended lower than its simulation was falling faster, by that ratio spread over the updates.
+        real, simulated = (blur(one, 0.6, 0.6, 0.6) + _faint(again, 5e-3) for one in (uncorrected, again))
+        faster = scanner.field.pack(real / simulated) ** np.float32(1.5 / scanner.updates)
+        return scanner.projector.adjoint(ratio / np.float32(scanner.views), self._views) * faster
 
 
-def _solve(uncorrected: Floats, density: Floats, scanner: Scanner, iterations: int) -> Floats:
-    projector, everything = scanner.projector, np.arange(scanner.views)
-    survival, seen = scanner.survival(density), projector.project(uncorrected)
-    scatter = scanner.scatter(seen, survival) * np.float32(1 - scanner.scatter_fraction)
-    activity = scanner.field.pack(scanner.reconstruct(seen, 1, _SUBSETS, survival, scatter))
-    floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
-    seen = seen + floor
-    for _ in range(iterations):
-        scatter = scanner.scatter(projector.forward(activity, everything) * survival, survival) + floor
-        for views in interleave(everything, _SUBSETS):
-            expected = projector.forward(activity, views) * survival[views] + scatter[views]
-            activity *= np.clip(len(views) / projector.adjoint(expected / seen[views], views), 0.5, 2)
-    return scanner.field.unpack(activity)
+def _faint(image: Floats, share: float) -> Floats:
+    return np.float32(share) * image.mean(axis=(1, 2), keepdims=True) + np.float32(1e-20)
 
 
-def correction_field(uncorrected: Floats, activity: Floats) -> Floats:
-    """The smooth factor that turns `uncorrected` into `activity`."""
-    before, after = (blur(image, *[_FIELD_SIGMA] * 3) for image in (uncorrected, activity))
-    return after / (before + np.float32(1e-3) * before.mean(axis=(1, 2), keepdims=True) + np.float32(1e-20))
+def _slabs(length: int, scanner: Scanner) -> list[tuple[slice, slice]]:
+    return slabs(length, _LONGEST_SLAB if scanner.tof_ps is None else _LONGEST_TOF_SLAB, _MARGIN)
 
 
-def resimulation_error_percent(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> float:
-    """How far the uncorrected image that this result would give is from the real one, inside the body."""
-    again = np.concatenate(
+def solve_activity(uncorrected: Floats, density: Floats, scanner: Scanner, iterations: int = 2) -> Floats:
+    """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`, had it run to convergence."""
+    return np.concatenate(
         [
-            scanner.reconstruct(scanner.detect(activity[slab], scanner.survival(density[slab]))[0], 3, _SUBSETS)[kept]
-            for slab, kept in slabs(len(activity), _LONGEST_SLAB, _MARGIN)
+            _Equation(uncorrected[slab], density[slab], scanner).solve(iterations).activity[kept]
+            for slab, kept in _slabs(len(uncorrected), scanner)
         ]
     )
+
+
+def correction_field(uncorrected: Floats, corrected: Floats, sigma: float = 0.6) -> Floats:
+    """The factor that turns one image into the other, when both are smoothed by `sigma` voxels."""
+    before, after = (blur(image, sigma, sigma, sigma) for image in (uncorrected, corrected))
+    return after / (before + _faint(before, 1e-3))
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    field: Floats
+    """[z, y, x]: what the uncorrected image is to be multiplied by."""
+    misfit_percent: float
+    """How far the uncorrected image that the result would give is from the real one, inside the body."""
+    steep: bool = False
+    """Whether it is unsmoothed, and so best interpolated by its logarithm."""
+
+
+def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> float:
     real, simulated = (blur(image, 1.5, 1.5, 1.5)[density > 0.1] for image in (uncorrected, again))
     return float(100 * np.abs(simulated - real).sum() / real.sum())
+
+
+def _field_and_rescan(uncorrected: Floats, density: Floats, scanner: Scanner) -> tuple[Floats, Floats]:
+    equation = _Equation(uncorrected, density, scanner).solve(1)
+    if scanner.tof_ps is not None:
+        return correction_field(uncorrected, equation.solve(1).activity), scanner.imaged(equation.sinogram()[0])
+    sinogram, scatter = equation.solve(2, equation.shortfall(uncorrected)).sinogram()
+    again, twin = scanner.imaged(sinogram), scanner.imaged(sinogram, equation.survival, scatter)
+    # With a third of the real image in the divisor, no voxel can come out at much over three times the twin's.
+    return correction_field((2 * again + uncorrected) / 3, twin, 0), again
+
+
+def correct(uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress) -> Correction:
+    """What would have come of correcting for `density`, and for scatter, in the scanner's own reconstruction."""
+    runs, parts = _slabs(len(uncorrected), scanner), []
+    for done, (slab, kept) in enumerate(runs, start=1):
+        parts.append([one[kept] for one in _field_and_rescan(uncorrected[slab], density[slab], scanner)])
+        progress(done / len(runs))
+    field, again = map(np.concatenate, zip(*parts, strict=True))
+    return Correction(field, _misfit_percent(uncorrected, again, density), steep=scanner.tof_ps is None)
+
+
+def correct_to(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> Correction:
+    """For an activity that was found another way."""
+    again = [
+        scanner.imaged(scanner.detect(activity[slab], scanner.survival(density[slab]))[0])[kept]
+        for slab, kept in _slabs(len(activity), scanner)
+    ]
+    misfit = _misfit_percent(uncorrected, np.concatenate(again), density)
+    return Correction(correction_field(uncorrected, activity), misfit)

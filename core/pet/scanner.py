@@ -9,11 +9,13 @@ from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur, gaussian_matrix,
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
-from photopeak.core.operators.osem import interleave, osem
+from photopeak.core.operators.osem import advance, interleave, osem, updates
 
 VOXEL_MM = 6.25
 """The grid on which density is estimated and the correction is worked out."""
 _MM_PER_PS = 0.1499
+_SUBSETS = 8
+"""Smaller subsets than a scanner's would drift apart on data that no image explains."""
 _BED_MM = 120.0
 """The scatter fraction holds over about this length of the patient."""
 
@@ -31,6 +33,8 @@ class Scanner:
     """The standard deviation of the scatter's spread across the detector."""
     scatter_axial_mm: float = 45.0
     views: int = 96
+    updates: float = 36.0
+    """How far its OSEM runs, in iterations times subsets. Only `imaged` uses it."""
 
     @cached_property
     def field(self) -> Field:
@@ -74,3 +78,10 @@ class Scanner:
         order = interleave(np.arange(self.views), subsets)
         pillars = osem(self.projector, sinogram, order, iterations, efficiency=survival, background=scatter)
         return self.field.unpack(pillars)
+
+    def imaged(self, sinogram: Floats, survival: Floats | None = None, scatter: Floats | None = None) -> Floats:
+        """As `reconstruct`, for this scanner's own number of updates, which need not be whole."""
+        order, (whole, rest) = interleave(np.arange(self.views), _SUBSETS), divmod(self.updates, 1)
+        images = updates(self.projector, sinogram, order, efficiency=survival, background=scatter)
+        before = advance(images, int(whole)) * np.float32(1 - rest)
+        return self.field.unpack(before + next(images) * np.float32(rest))

@@ -35,7 +35,9 @@ def assess(request: Request) -> str:
     return f"Uncorrected PET: {pet.correction_evidence(series.header).against[0]}."
 
 
-def correct(scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress) -> "Corrected":
+def correct(
+    scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress, *, converged: bool = False
+) -> "Corrected":
     from photopeak.models import correct_attenuation
 
     return correct_attenuation(
@@ -44,6 +46,7 @@ def correct(scan: Scan, options: PetOptions, couch: Floats | None, progress: Pro
         scatter_range=pet.scatter_fraction_range(scan.header),
         septa=pet.has_septa(scan.header),
         couch=couch,
+        converged=converged,
         model=options.model,
         weights_path=options.weights,
         progress=progress,
@@ -87,7 +90,10 @@ class Job:
         """With its image, in Bq/mL if there is a calibration."""
         found = self.calibration
         couch = np.array(found.couch, np.float32) if found and found.couch else None
-        self._done = done = self._done or correct(self.scan, self.request.route.pet, couch, progress)
+        converged = found is not None and found.converged
+        self._done = done = self._done or correct(
+            self.scan, self.request.route.pet, couch, progress, converged=converged
+        )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
     def departure(self, twin: Scan, done: "Corrected") -> Departure:
@@ -166,6 +172,7 @@ def _provenance(job: Job, done: "Corrected", notes: list[str]) -> Provenance:
     parameters = {
         "scatter_fraction": round(scanner.scatter_fraction, 3),
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
+        "osem_updates": None if found and found.converged else round(scanner.updates),
         "field_mm": round(scanner.field_mm, 1),
         "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),
         "couch": "the site's" if done.site_couch else "estimated",

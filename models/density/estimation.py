@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from photopeak.core.arrays import Floats, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
-from photopeak.models.density.features import of_draft, of_uncorrected
-from photopeak.models.density.network import DENSEST, SCALARS
+from photopeak.models.density.features import Features, of_draft, of_uncorrected
+from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Network
 
-_LONGEST_SLAB, _MARGIN = 80, 8
-_DRAFT_VIEWS, _DRAFT_ITERATIONS = 48, 2
+_LONGEST_SLAB, _MARGIN = 352, 8
+"""In slices. One slab holds the tallest patient."""
+_LONGEST_RUN = 12
+_DRAFT_VIEWS = 48
 _WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 ANY_SCATTER = (0.03, 0.5)
 
@@ -26,18 +27,22 @@ class Estimate:
     chance_corrected: float
     scatter_fraction: float
     tof_ps: float | None
+    updates: float
 
     def scanner(self, field_mm: float, scatter_range: tuple[float, float] = ANY_SCATTER) -> Scanner:
         """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
         fraction = float(np.clip(self.scatter_fraction, *scatter_range))
-        axial_mm, views = float(np.interp(fraction, (0.2, 0.3), (18, 50))), 48 if self.tof_ps else 96
-        return Scanner(self.density.shape[1], field_mm, self.tof_ps, fraction, scatter_axial_mm=axial_mm, views=views)
+        axial_mm, views = float(np.interp(fraction, (0.2, 0.3), (18, 50))), 48 if self.tof_ps else 64
+        size = self.density.shape[1]
+        return Scanner(
+            size, field_mm, self.tof_ps, fraction, scatter_axial_mm=axial_mm, views=views, updates=self.updates
+        )
 
 
 @torch.no_grad()
 def _estimate(
-    network: nn.Module,
-    features: Callable[..., Tensor],
+    network: Network,
+    features: Callable[..., Features],
     volumes: list[Floats],
     *,
     septa: bool,
@@ -45,14 +50,15 @@ def _estimate(
 ) -> Estimate:
     densities, figures, device = [], [], next(network.parameters()).device
     for slab, kept in slabs(len(volumes[0]), _LONGEST_SLAB, _MARGIN):
-        inputs = features(*(torch.from_numpy(one[None, slab]).to(device) for one in volumes))
-        logits, scalars = network(inputs)
+        make = features(*(torch.from_numpy(one[None, slab]).to(device) for one in volumes))
+        runs = [run for run, _ in slabs(slab.stop - slab.start, _LONGEST_RUN, 0)]
+        logits, scalars = network.in_runs(make(run)[0] for run in runs)
         shares = torch.sigmoid(logits)
         if mirrored_too:
-            logits, more = network(inputs := inputs.flip(-1))
+            logits, more = network.in_runs(make(run)[0].flip(-1) for run in runs)
             shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
-        densities.append(shares[0, kept].cpu().numpy() * DENSEST)
-        figures.append(scalars[0, kept].cpu().numpy())
+        densities.append(shares[kept].cpu().numpy() * DENSEST)
+        figures.append(scalars[kept].cpu().numpy())
     density = np.concatenate(densities)
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
@@ -62,6 +68,7 @@ def _estimate(
         chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
         scatter_fraction=said["scatter_fraction"] / 5,
         tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if timed else None,
+        updates=float(np.clip(40 * np.exp(said["log_updates"]), 16, 128)),
     )
 
 
@@ -80,25 +87,27 @@ def widened(image: Floats, field_mm: float) -> tuple[Floats, float]:
     return np.where(radius > edge, image[:, rows, columns] * fade, image), _USUAL_FIELD_MM
 
 
-def first_look(network: nn.Module, image: Floats, *, septa: bool = False) -> Estimate:
+def first_look(network: DensityNet, image: Floats, *, septa: bool = False) -> Estimate:
     """No scanner with `septa` has time of flight, whatever the image looks like."""
-    return _estimate(network.get_submodule("draft").eval(), of_uncorrected, [image], septa=septa)
+    return _estimate(network.draft.eval(), of_uncorrected, [image], septa=septa)
 
 
 def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
     """The log of a quick correction field [z, y, x] from an estimate's density."""
     scanner = replace(found.scanner(field_mm), views=_DRAFT_VIEWS)
-    activity = solve_activity(image, found.density, scanner, iterations=_DRAFT_ITERATIONS)
+    activity = solve_activity(image, found.density, scanner)
     return np.log(correction_field(image, activity) + np.float32(0.01))
 
 
-def final_look(network: nn.Module, image: Floats, found: Estimate, field_mm: float, *, septa: bool = False) -> Estimate:
+def final_look(
+    network: DensityNet, image: Floats, found: Estimate, field_mm: float, *, septa: bool = False
+) -> Estimate:
     """The first look, revised by what it does to the image. Without time of flight it is revised twice."""
 
     def revised(before: Estimate, *, last: bool) -> Estimate:
         volumes = [image, before.density, draft_log_field(image, before, field_mm)]
         return _estimate(network, of_draft, volumes, septa=septa, mirrored_too=last)
 
-    if network.get_buffer("revises_itself") and found.tof_ps is None:
+    if network.revises_itself and found.tof_ps is None:
         found = revised(found, last=False)
     return revised(found, last=True)

@@ -1,14 +1,15 @@
 """PET attenuation correction without CT: a network estimates the density, and physics does the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
-from photopeak.core.pet.correction import correction_field, on_working_grid, resimulation_error_percent, solve_activity
+from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import replaced
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Volume
@@ -54,6 +55,7 @@ def correct_attenuation(
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
     septa: bool = False,
     couch: Floats | None = None,
+    converged: bool = False,
     model: str = "density",
     weights_path: Path | None = None,
     progress: Progress = no_progress,
@@ -62,14 +64,15 @@ def correct_attenuation(
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
     The network's estimate of the scatter fraction is kept within `scatter_range`. No scanner with `septa` has time of
-    flight, whatever the image looks like. `couch` is a calibration's.
+    flight, whatever the image looks like. `couch` and `converged` are a calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
     working, field_mm = on_working_grid(upright)
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
     wide, wide_mm = estimation.widened(turned, field_mm)
-    first = estimation.first_look((chosen if model == "density" else load_model()).network, wide, septa=septa)
+    network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
+    first = estimation.first_look(network, wide, septa=septa)
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
@@ -79,25 +82,30 @@ def correct_attenuation(
     found, on_couch = first, None
     if model == "density":
         progress(0.1)
-        found = estimation.final_look(chosen.network, wide, first, wide_mm, septa=septa)
+        found = estimation.final_look(network, wide, first, wide_mm, septa=septa)
         on_couch = None if couch is None else replaced(found.density, couch)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
-    if model == "density":
-        activity = solve_activity(turned, density, scanner, part(progress, 0.7, 1))
+    if model != "density":
+        done = correct_to(turned, highresnet.predict(chosen.network, turned), density, scanner)
+    elif converged:
+        solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), 3)
+        done = correct_to(turned, solved, density, scanner)
     else:
-        activity = highresnet.predict(chosen.network, turned)
-    error = resimulation_error_percent(turned, activity, density, scanner)
+        done = correct(turned, density, scanner, part(progress, 0.7, 1))
 
     field, placed = (
         Volume(np.rot90(one, -quarter_turns, (1, 2)), working.affine)
-        for one in (correction_field(turned, activity), density)
+        for one in (np.log(done.field + np.float32(1e-3)) if done.steep else done.field, density)
     )
 
     def multiplied(one: Volume) -> Floats:
         values = field.resampled(one.grid, extend=True).values
+        values = np.exp(values, out=values) if done.steep else values
         return np.maximum(np.multiply(values, one.values, out=values), 0, out=values)
 
-    return Corrected(image.while_upright(multiplied), placed, scanner, chosen, on_couch is not None, error)
+    return Corrected(
+        image.while_upright(multiplied), placed, scanner, chosen, on_couch is not None, done.misfit_percent
+    )
 
 
 def _check(image: Volume) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from photopeak.models.density import effect
-from photopeak.models.density.features import of_draft
+from photopeak.models.density.features import WHOLE, of_draft
 from photopeak.models.density.network import DENSEST, SCALARS
 from photopeak.models.task import Batch
 from photopeak.models.tensors import blur
@@ -35,8 +35,7 @@ def _density_loss(logits: Tensor, batch: Batch, hedging: float) -> Tensor:
 def _scanner_loss(scalars: Tensor, batch: Batch) -> Tensor:
     truth = batch["scalars"][:, None].expand_as(scalars)
     corrected = functional.binary_cross_entropy_with_logits(scalars[..., 0], truth[..., 0])
-    known = torch.where(truth.isnan(), scalars.detach(), truth)
-    return 0.03 * corrected + 0.02 * functional.smooth_l1_loss(scalars[..., 1:], known[..., 1:], beta=0.2)
+    return 0.03 * corrected + 0.05 * functional.smooth_l1_loss(scalars[..., 1:], truth[..., 1:], beta=0.2)
 
 
 def image_loss(density: Tensor, batch: Batch) -> Tensor:
@@ -56,8 +55,8 @@ def image_loss(density: Tensor, batch: Batch) -> Tensor:
     terms = (
         mean(relative, body)
         + 0.15 * mean(relative, lesions, 10)
-        + 0.3 * ((mean(error.square(), body) + 1e-6) / (mean(truth.square(), body) + 1e-4)).sqrt()
-        + 0.08 * torch.log1p(mean(error, lung, 500).abs() / (mean(truth, lung, 500) + floor))
+        + 0.6 * ((mean(error.square(), body) + 1e-6) / (mean(truth.square(), body) + 1e-4)).sqrt()
+        + 0.2 * torch.log1p(mean(error, lung, 500).abs() / (mean(truth, lung, 500) + floor))
     )
     return terms.mean()
 
@@ -68,7 +67,7 @@ def of_first_look(network: nn.Module, batch: Batch) -> Tensor:
 
 
 def _revise(network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-    logits, scalars = network(of_draft(batch["image"], batch["draft_density"], batch["draft_log_field"]))
+    logits, scalars = network(of_draft(batch["image"], batch["draft_density"], batch["draft_log_field"])(WHOLE))
     density = DENSEST * torch.sigmoid(logits)
     return density, _density_loss(logits, batch, 0.2) + _scanner_loss(scalars, batch) + image_loss(density, batch)
 
@@ -77,7 +76,7 @@ def of_revisions(network: nn.Module, batch: Batch) -> Tensor:
     """The network revises the draft and then, unless the scan has time of flight, its own result."""
     if network.training:
         network.get_buffer("revises_itself").fill_(True)
-    chosen = torch.nonzero(~(batch["scalars"][:, SCALARS.index("tof_sharpness")] > 0))[:, 0]
+    chosen = torch.nonzero(batch["scalars"][:, SCALARS.index("tof_sharpness")] == 0)[:, 0]
     density, first = _revise(network, batch)
     if not len(chosen):
         return first

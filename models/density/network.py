@@ -1,5 +1,8 @@
 """The density networks. They take features [scan, z, channel, y, x]."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -11,25 +14,30 @@ SCALARS = ("corrected_logit", "scatter_fraction", "tof_sharpness", "log_updates"
 """What they say of the scan itself. See `task` for their scales."""
 
 
-def _run(unet: UNet, features: Tensor) -> tuple[Tensor, Tensor]:
-    logits, scalars = unet(features.flatten(0, 1), stacks=len(features))
-    return logits[:, 0].unflatten(0, features.shape[:2]), scalars.unflatten(0, features.shape[:2])
-
-
-class DraftNet(nn.Module):
+class Network(nn.Module, ABC):
     """Gives the logit of each voxel's density over DENSEST, couch included, and each slice's SCALARS."""
 
+    @abstractmethod
+    def in_runs(self, runs: Iterable[Tensor], scans: int = 1) -> tuple[Tensor, Tensor]:
+        """From runs of features [slice, channel, y, x]. See `UNet.in_runs`."""
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        logits, scalars = self.in_runs([features.flatten(0, 1)], len(features))
+        return logits.unflatten(0, features.shape[:2]), scalars.unflatten(0, features.shape[:2])
+
+
+class DraftNet(Network):
     def __init__(self) -> None:
         super().__init__()
         self.unet = UNet(DRAFT_CHANNELS, 1, (24, 48, 72, 96), scalars=len(SCALARS))
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        logits, scalars = _run(self.unet, features)
-        return logits - 2, scalars
+    def in_runs(self, runs: Iterable[Tensor], scans: int = 1) -> tuple[Tensor, Tensor]:
+        logits, scalars = self.unet.in_runs(runs, scans)
+        return logits[:, 0] - 2, scalars
 
 
-class DensityNet(nn.Module):
-    """Gives the same, having seen what came of a draft. It holds the draft's network, so that one file holds both."""
+class DensityNet(Network):
+    """It also sees what came of a draft. It holds the draft's network, so that one file holds both."""
 
     revises_itself: Tensor
     """Whether it has learned to take its own result for a draft, as any step of training teaches it."""
@@ -40,9 +48,15 @@ class DensityNet(nn.Module):
         self.unet = UNet(FINAL_CHANNELS, 1, (32, 64, 112, 160), scalars=len(SCALARS), solid=True)
         self.register_buffer("revises_itself", torch.tensor(False))
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        logits, scalars = _run(self.unet, features)
-        return logits + 0.7 * torch.logit(features[:, :, 0] / DENSEST, eps=2e-3), scalars
+    def in_runs(self, runs: Iterable[Tensor], scans: int = 1) -> tuple[Tensor, Tensor]:
+        drafts = []
+
+        def noted(run: Tensor) -> Tensor:
+            drafts.append(torch.logit(run[:, 0] / DENSEST, eps=2e-3))
+            return run
+
+        logits, scalars = self.unet.in_runs(map(noted, runs), scans)
+        return logits[:, 0] + 0.7 * torch.cat(drafts), scalars
 
     def migrated(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
         """Weights of releases before 0.3 neither join slices nor revise their own result, and go on as they were."""

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import nn
 
 from photopeak.core.arrays import Floats, Indices
 from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.couch import body_of, with_skin
 from photopeak.core.simulation.sets import Case
 from photopeak.models.density import estimation, loss
-from photopeak.models.density.features import of_uncorrected
+from photopeak.models.density.features import WHOLE, of_uncorrected
 from photopeak.models.density.network import DensityNet, DraftNet
 from photopeak.models.task import Batch, FirstStage, Samples, Task
 from photopeak.models.tensors import blur
@@ -26,25 +25,24 @@ def _regions(density: Floats) -> Indices:
     return np.select([body, with_skin(body)], [loss.BODY, loss.SKIN], loss.AIR).astype(np.uint8)
 
 
-def _drafted(network: nn.Module, case: Case) -> Case:
+def _drafted(network: DensityNet, case: Case) -> Case:
     if case.get("corrected"):
         return {}
     image, field_mm = estimation.widened(case["image"], float(case["field_mm"]))
     first = estimation.first_look(network, image)
     volumes = {"draft_density": first.density, "draft_log_field": estimation.draft_log_field(image, first, field_mm)}
-    if "activity" not in case:  # A site's own scan.
+    results: dict[str, Any] = {"region": _regions(case["density"])}
+    if "activity" not in case:  # A site's own scan. What the first network reads of its scanner stands for the truth.
         activity = solve_activity(image, case["density"], first.scanner(field_mm))
         volumes["activity"] = activity / max(activity.max() / 100, 1)
-    results: dict[str, Any] = {name: one.astype(np.float16) for name, one in volumes.items()}
-    results["region"] = _regions(case["density"])
-    return results
+        read = {"scatter_fraction": first.scatter_fraction, "tof_ps": first.tof_ps or np.inf, "updates": first.updates}
+        results |= {name: np.array(one) for name, one in (read | {"corrected": 0.0}).items()}
+    return results | {name: one.astype(np.float16) for name, one in volumes.items()}
 
 
 def _scan(rng: Generator, case: Case) -> Batch:
     """One sample: the middle of each slice of a slab, perhaps mirrored. A short slab's last slice is repeated."""
-    scalars: list[Any] = [0, np.nan, np.nan, np.nan]  # Of a real scan it is known only that it is uncorrected.
-    if "corrected" in case:
-        scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
+    scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
     (length, size, _), mirror = case["image"].shape, -1 if rng.random() < 0.4 else 1
     top, left = np.clip((size - _ROWS) // 2 + rng.integers(-8, 9), 0, size - _ROWS), rng.integers(size - _COLUMNS + 1)
     frame = np.s_[np.arange(_SLAB).clip(max=length - 1), top : top + _ROWS, left : left + _COLUMNS]
@@ -70,7 +68,7 @@ def _slices(rng: Generator, case: Case) -> Samples:
     lung = ((scan["region"] == loss.BODY) & (scan["density"] < 0.5)).sum(dim=(2, 3)).float()
     odds = 1 + 3 * (blur(lung, 1.5)[0] / 100).clamp(max=1).double().numpy()  # Lungs are the hard part.
     chosen = rng.choice(_SLAB, _DRAFT_SLICES, replace=False, p=odds / odds.sum())
-    volumes = {"features": of_uncorrected(scan["image"]), "density": scan["density"], "region": scan["region"]}
+    volumes = {"features": of_uncorrected(scan["image"])(WHOLE), "density": scan["density"], "region": scan["region"]}
     samples = {name: one[0, chosen, None] for name, one in volumes.items()}
     return samples | {"scalars": scan["scalars"].expand(_DRAFT_SLICES, -1)}
 
