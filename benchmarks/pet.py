@@ -21,6 +21,7 @@ from benchmarks.synthesis import HELD_OUT
 from photopeak.core.arrays import blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.comparison import departure
+from photopeak.core.pet.correction import correct
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.simulation import examples, pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
@@ -128,9 +129,11 @@ def accuracy(cases=150, model="density", weights=None):
         except InputError as error:
             refused[f"{kind}: {str(error)[:40]}"] += 1
             continue
+        best = image * correct(image, phantom.density, done.scanner).field
         rows[kind].append(
             {"mape_before": measures(image, twin, phantom)["mape"]}
             | measures(after, twin, phantom)
+            | {"mape_true_density": measures(best, twin, phantom)["mape"]}
             | {"misfit": done.resimulation_error_percent}
             | {"departure_ml": departure(done.image, examples.placed(twin, VOXEL_MM), done.density).millilitres}
         )
