@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from photopeak.core.arrays import blur, slabs
 from photopeak.core.pet import correction
 from photopeak.core.pet.correction import correct, correction_field, solve_activity
 from photopeak.core.pet.scanner import Scanner
+from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
 
@@ -40,6 +42,24 @@ def test_the_result_is_the_scanners_own_corrected_image(tof_ps):
     assert percent_error(image * done.field, twin, phantom) < 5
     assert (image * done.field).sum() == pytest.approx(phantom.activity.sum(), rel=0.03)
     assert done.misfit_percent < 5
+
+
+@pytest.mark.parametrize("diameter_mm", [8, 30])
+def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(diameter_mm):
+    phantom, scanner, quiet = torso((40, 96, 96), 6.25, fdg=True), Scanner(96, 600), Protocol(1e11, 2, 16)
+    centres_mm = {"lung": (90, 15, -76), "liver": (-25, 20, -45), "bone": (-70, 62, 0)}
+    shares = {name: sphere((40, 96, 96), 6.25, np.array(one), diameter_mm) for name, one in centres_mm.items()}
+    lesions = sum(shares.values())
+    density = np.maximum(phantom.density, phantom.density + lesions * (1 - phantom.density))
+    images = []
+    for one in (phantom, replace(phantom, activity=phantom.activity + 6 * lesions, density=density)):
+        image, twin = scans(one, scanner, quiet)
+        images.append(np.stack([image, image * correct(image, one.density, replace(scanner, updates=32)).field, twin]))
+    for name, share in shares.items():
+        around = ndimage.binary_dilation(share > 0.05, iterations=2)
+        before, found, true = (share * (images[1] - images[0])).sum(axis=(1, 2, 3)) / images[0][:, around].sum(axis=1)
+        assert before != pytest.approx(true, rel=0.15), name
+        assert found == pytest.approx(true, rel=0.1), name
 
 
 @pytest.mark.parametrize(("iterations", "subsets"), [(2, 12), (4, 16)])
