@@ -1,5 +1,7 @@
 """The PET density networks, their loss, and the weights of earlier releases."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -91,6 +93,17 @@ def test_a_long_scans_density_has_no_seam(fdg, monkeypatch):
     monkeypatch.setattr(estimation, "_LONGEST_SLAB", 48)
     in_slabs = estimation.final_look(network, image, first, 600).density
     assert 0 < (np.abs(in_slabs - whole).sum(axis=(1, 2)) / whole.sum(axis=(1, 2))).max() < 0.02
+
+
+def test_only_lungs_are_thinned_and_only_without_time_of_flight(fdg):
+    density = fdg[1].density
+    found = estimation.Estimate(density, 0, 0.3, None, 32)
+    thinned = estimation.with_thinner_lungs(found).density
+    lung = np.isclose(density, 0.26) & (fdg[1].activity > 0.4)
+    assert thinned[lung].mean() == pytest.approx(0.26 * 0.91, rel=0.01)
+    others = (density >= 0.9) | (fdg[1].activity == 0)
+    np.testing.assert_array_equal(thinned[others], density[others])
+    assert estimation.with_thinner_lungs(replace(found, tof_ps=400)).density is density
 
 
 def test_site_weights_of_earlier_releases_give_what_they_gave(fdg, tmp_path):

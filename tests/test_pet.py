@@ -144,7 +144,7 @@ def test_the_real_scan(tmp_path):
     score = json.loads(
         subprocess.check_output([sys.executable, shared("tools/score_pet.py"), folder, study / "ac", study / "ct"])
     )
-    assert score["mape"] < 18
+    assert score["mape"] < 17
     assert score["r2"] > 0.93
     assert abs(score["lung"]) < 20
     assert max(abs(score["hot"]), abs(score["deep"])) < 5

@@ -21,6 +21,8 @@ from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
 from photopeak.models import correct_attenuation
 from photopeak.models.baselines import highresnet
+from photopeak.models.density import estimation
+from photopeak.models.density.inference import load_model
 from tests.support import camera, validation
 from tests.support.camera import STARTED, make
 from tests.support.peers import ENGINES, Node, toml
@@ -178,7 +180,9 @@ def test_a_calibration_of_format_1_keeps_the_correction_that_it_was_made_with(tm
     parameters, image = record(made[0])["parameters"], fdg[0].values
     assert (made[0].Units, parameters["osem_updates"]) == ("BQML", None)
     done = correct_attenuation(fdg[0], scatter_range=(parameters["scatter_fraction"],) * 2)
-    solved = solve_activity(image, done.density.values, replace(done.scanner, views=96), iterations=3)
+    network = load_model().network
+    density = estimation.final_look(network, image, estimation.first_look(network, image), 600).density
+    solved = solve_activity(image, density, replace(done.scanner, views=96), iterations=3)
     expected = image * correction_field(image, solved) * stored["bq_per_ml"]
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())

@@ -8,6 +8,7 @@ import torch
 
 from photopeak.core.arrays import Floats, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
+from photopeak.core.pet.couch import body_of
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.models.density.features import Features, of_draft, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Network
@@ -18,6 +19,8 @@ _LONGEST_RUN = 12
 _DRAFT_VIEWS = 48
 _WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 ANY_SCATTER = (0.03, 0.5)
+_LUNG_EXCESS = 0.09
+"""The share of the lungs' density whose removal leaves the least error in them, on simulated bodies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,3 +114,11 @@ def final_look(
     if network.revises_itself and found.tof_ps is None:
         found = revised(found, last=False)
     return revised(found, last=True)
+
+
+def with_thinner_lungs(found: Estimate) -> Estimate:
+    """Without time of flight the network hedges between lung and tissue, and lungs would read high on average."""
+    if found.tof_ps is not None:
+        return found
+    lung = body_of(found.density) * np.clip((0.9 - found.density) / 0.4, 0, 1)
+    return replace(found, density=found.density * (1 - _LUNG_EXCESS * lung))

@@ -83,6 +83,7 @@ def correct_attenuation(
     if model == "density":
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, septa=septa)
+        found = found if converged else estimation.with_thinner_lungs(found)
         on_couch = None if couch is None else replaced(found.density, couch)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
     if model != "density":
