@@ -37,6 +37,7 @@ class Optimiser:
         for name, value in self.parameters.items():
             if (gradient := value.grad) is None:
                 continue
+            gradient.nan_to_num_(0, 0, 0)  # One batch that overflows must not spoil the weights.
             mean = self.state[f"mean.{name}"].lerp_(gradient, 0.07)
             if value.ndim == 4 and "head" not in name and not self.only_adam:
                 matrix = gradient.lerp(mean, 0.93).flatten(1)

@@ -42,6 +42,6 @@ class Task:
     """A published model is trained by plain Adam, as its paper did."""
     most_cases: int | None = None
     whole_scans: bool = False
-    """Whether a sample is a whole slab, so that a batch holds few patients."""
+    """Whether a sample is a whole slab. `sample` then gets a case's volumes as stored, in tensors on the device."""
     rounds: int = 1500
     fine_tuning_rounds: int = 100

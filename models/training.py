@@ -1,6 +1,5 @@
 """The training loop: seeded, and resumable at any round."""
 
-import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,14 +11,16 @@ from numpy.random import Generator
 from torch import nn
 
 from photopeak.core.errors import InputError
-from photopeak.core.simulation.sets import Case, TrainingSet, read_case, write_case
+from photopeak.core.simulation.sets import Case, TrainingSet
 from photopeak.models import weights
 from photopeak.models.optimiser import Optimiser
+from photopeak.models.reading import Reader
 from photopeak.models.task import Batch, Task
 
 RATE = 3e-3
 _ROUNDS_PER_CHECKPOINT, _MOST_CHECKPOINTS = 50, 40
 _VALIDATION_CASES = 64
+_ENOUGH_PATIENTS = 8
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,6 @@ class Report:
     rounds: int
     training_loss: float
     validation_loss: float | None
-
-
-def _reader(task: Task, network: nn.Module) -> Callable[[Path], Case]:
-    """Reads cases, with the first stage's results. Those are worked out once, and kept in a folder of the set."""
-    if (stage := task.first_stage) is None:
-        return read_case
-    values = network.get_submodule(stage.task.name).state_dict().values()
-    digest = hashlib.sha256(b"".join(value.cpu().numpy().tobytes() for value in values)).hexdigest()
-
-    def read(path: Path) -> Case:
-        case, kept = read_case(path), path.parent / f"{task.name}-{stage.task.name}-{digest[:12]}" / path.name
-        if not kept.exists():
-            write_case(kept, stage.results(network, case))
-        return case | read_case(kept)
-
-    return read
 
 
 def _batches(task: Task, rng: Generator, cases: Iterable[Case], device: torch.device) -> Iterator[Batch]:
@@ -67,8 +52,9 @@ def _mean(losses: Sequence[float]) -> float:
     return float(np.mean(losses or [np.nan]))
 
 
-def _validation_loss(task: Task, network: nn.Module, paths: Sequence[Path], device: torch.device) -> float:
-    batches = _batches(task, np.random.default_rng(0), map(_reader(task, network), paths[:_VALIDATION_CASES]), device)
+def _validation_loss(task: Task, network: nn.Module, read: Reader, cases: TrainingSet) -> float:
+    chosen = map(read, cases.paths("validation")[:_VALIDATION_CASES])
+    batches = _batches(task, np.random.default_rng(0), chosen, read.device)
     with torch.no_grad():
         return _mean([task.loss(network.eval(), batch).item() for batch in batches])
 
@@ -76,7 +62,7 @@ def _validation_loss(task: Task, network: nn.Module, paths: Sequence[Path], devi
 def validate(task: Task, data: Path, path: Path) -> float:
     """The loss of the weights at `path` on a set's validation cases."""
     weights.restore(network := task.network(), task.name, path)
-    return _validation_loss(task, network, TrainingSet(data).paths("validation"), torch.device("cpu"))
+    return _validation_loss(task, network, Reader(task, network), TrainingSet(data))
 
 
 def _schedule(fraction: float) -> float:
@@ -102,18 +88,24 @@ def train(
     start_from: Path | None = None,
     report: Callable[[Report], None] = lambda report: None,
 ) -> None:
-    """Train for `rounds` and write the weights to `out`. A stopped run goes on from the checkpoint beside `out`."""
+    """Train for `rounds` and write the weights to `out`. A stopped run goes on from the checkpoint beside `out`.
+
+    Cases that are added to the set meanwhile join in at the next checkpoint.
+    """
     cases = TrainingSet(data)
     recipe, training, validation = cases.recipe, cases.paths("training")[: task.most_cases], cases.paths("validation")
     if recipe["kind"] != task.kind or not training or not validation:
         raise InputError(f"{data} holds too few {task.kind} cases: fill it with `photopeak simulate {task.kind}`.")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    run = {"model": task.name, "set": recipe, "cases": len(training), "rounds": rounds, "seed": seed, "rate": rate}
+    if device.type == "cuda":
+        torch.set_float32_matmul_precision("high")
+    run = {"model": task.name, "set": recipe, "batch": task.batch_size, "rounds": rounds, "seed": seed, "rate": rate}
     checkpoint, first_out = (out.with_name(f"{out.name}.{suffix}") for suffix in ("checkpoint", "first"))
     stage = task.first_stage if start_from is None else None
     if stage and not checkpoint.exists():
         first_rounds = max(1, round(rounds * stage.share_of_rounds))
-        finished = run | {"model": stage.task.name, "rounds": first_rounds, "done": first_rounds}
+        finished = run | {"model": stage.task.name, "batch": stage.task.batch_size}
+        finished |= {"rounds": first_rounds, "done": first_rounds}
         if not (first_out.exists() and finished.items() <= weights.read(first_out)[1].items()):
             train(stage.task, data, first_out, rounds=first_rounds, seed=seed, rate=rate, report=report)
 
@@ -135,14 +127,15 @@ def train(
         weights.restore(network.get_submodule(stage.task.name), stage.task.name, first_out)
         seconds = weights.read(first_out)[1]["cpu_seconds"]
     out.parent.mkdir(parents=True, exist_ok=True)
-    began, read = time.process_time() - seconds, _reader(task, network)
+    began, read = time.process_time() - seconds, Reader(task, network)
     rate *= (task.adam_rate or RATE) / RATE
     between_checkpoints = max(_ROUNDS_PER_CHECKPOINT, rounds // _MOST_CHECKPOINTS)
 
     for number in range(done + 1, rounds + 1):
         rng, losses = np.random.default_rng([seed, number]), []
         chosen = [read(training[i]) for i in rng.integers(len(training), size=task.cases_per_round)]
-        _start_round(task, network, settled=start_from is not None or number > rounds / 2)
+        few = task.batch_size < _ENOUGH_PATIENTS
+        _start_round(task, network, settled=number > rounds / 2 or (few and start_from is not None))
         for batch in _batches(task, rng, chosen, device):
             with _quickly(device):
                 loss = task.loss(network, batch)
@@ -152,10 +145,11 @@ def train(
             losses.append(loss.item())
         score = None
         if number % between_checkpoints == 0 or number == rounds:
-            score = _validation_loss(task, network, validation, device)
+            score = _validation_loss(task, network, read, cases)
             place = {"done": number, "step": step, "cpu_seconds": round(time.process_time() - began)}
-            weights.write(out, network.state_dict(), run | place | {"validation_loss": score})
+            weights.write(out, network.state_dict(), run | place | {"cases": len(training), "validation_loss": score})
             weights.write(checkpoint, network.state_dict() | optimiser.state, {"run": run} | place)
+            training = cases.paths("training")[: task.most_cases]
         report(Report(task.name, number, rounds, _mean(losses), score))
     checkpoint.unlink(missing_ok=True)
     first_out.unlink(missing_ok=True)

@@ -41,6 +41,13 @@ def test_the_quick_effect_of_density_is_close_to_the_solved_one(fdg):
     assert 0.75 < quick.norm() / solved.norm() < 1.25
 
 
+def test_a_gpus_projector_is_the_cpus():
+    slices, bins = torch.rand(3, 20, 24), torch.rand(3, 64, 112)
+    pairs = zip(effect._by_matrix(20, 24, torch.device("cpu")), effect._by_kernels(20, 24), (slices, bins), strict=True)
+    for by_matrix, by_kernels, values in pairs:
+        np.testing.assert_allclose(by_matrix(values), by_kernels(values), rtol=1e-4, atol=1e-5)
+
+
 def test_the_image_loss_leads_to_the_true_density(fdg):
     truth = fdg[1].density[24:32]
     volumes = {"density": truth, "activity": fdg[1].activity[24:32], "region": task._regions(truth)}
@@ -74,7 +81,7 @@ def test_a_scan_in_runs_gives_what_it_gives_whole(fdg):
 
 
 def test_fixed_statistics_fold_into_a_layer_exactly():
-    layer, features = load_model().network.unet.down[1][0], torch.linspace(-1, 1, 2 * 32 * 64).view(2, 32, 8, 8)
+    layer, features = load_model().network.unet.down[1][0], torch.linspace(-1, 1, 2 * 48 * 64).view(2, 48, 8, 8)
     np.testing.assert_allclose(layer(features), layer[1](layer[0](features)).relu(), atol=1e-4)
 
 

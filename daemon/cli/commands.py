@@ -298,8 +298,11 @@ def train(
     ] = None,
     start_from: Annotated[Path | None, Option(help="Weights to go on from.", metavar="FILE")] = None,
     seed: Seed = 0,
+    batch: Annotated[
+        int | None, Option(min=1, max=256, help="Samples per step. A GPU suits 16 for the density model, not its 2.")
+    ] = None,
 ) -> None:
     """Train the SPECT view model or the PET density model."""
     from photopeak.daemon.cli import learning
 
-    learning.train(kind, model, data, out, rounds, start_from, seed)
+    learning.train(kind, model, data, out, rounds, start_from, seed, batch)

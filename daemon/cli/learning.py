@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from photopeak.core.errors import InputError
@@ -36,12 +37,23 @@ def simulate(
 
 
 def train(
-    kind: str, model: str | None, data: Path, out: Path, rounds: int | None, start_from: Path | None, seed: int
+    kind: str,
+    model: str | None,
+    data: Path,
+    out: Path,
+    rounds: int | None,
+    start_from: Path | None,
+    seed: int,
+    batch: int | None = None,
 ) -> None:
     """A folder that is no simulated set is searched for the site's own scans, to fine-tune on."""
     tasks = {task.name: task for task in _TASKS if task.kind == kind}
     if (task := tasks.get((model or next(iter(tasks))).lower())) is None:
         raise InputError(f"--model must be one of {', '.join(tasks)}.")
+    if batch is not None:
+        task = replace(
+            task, batch_size=batch, cases_per_round=math.ceil(task.cases_per_round * batch / task.batch_size)
+        )
     if (data / "set.json").exists():
         _run(task, data, out, rounds or task.rounds, seed, start_from, training.RATE / (2 if start_from else 1))
     else:

@@ -4,6 +4,7 @@ Volumes are [scan, z, y, x] on the scanner model's grid, and features are [scan,
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -25,9 +26,13 @@ Features = Callable[[slice], Tensor]
 WHOLE = slice(None)
 
 
+@lru_cache(maxsize=16)
+def _places(length: int, offsets: tuple[int, ...], device: torch.device) -> Tensor:
+    return (torch.arange(length)[:, None] + torch.tensor(offsets)).clamp(0, length - 1).to(device)
+
+
 def _around(volume: Tensor, run: slice, offsets: tuple[int, ...]) -> Tensor:
-    places = torch.arange(volume.shape[1])[run, None] + torch.tensor(offsets)
-    return volume[:, places.clamp(0, volume.shape[1] - 1)]
+    return volume[:, _places(volume.shape[1], offsets, volume.device)[run]]
 
 
 def _mean(volume: Tensor) -> Tensor:

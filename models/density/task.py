@@ -1,10 +1,12 @@
 """How the density networks learn: from a simulated uncorrected image, predict what attenuated it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from photopeak.core.arrays import Floats, Indices
 from photopeak.core.pet.correction import solve_activity
@@ -31,6 +33,7 @@ def _drafted(network: DensityNet, case: Case) -> Case:
     image, field_mm = estimation.widened(case["image"], float(case["field_mm"]))
     first = estimation.first_look(network, image)
     volumes = {"draft_density": first.density, "draft_log_field": estimation.draft_log_field(image, first, field_mm)}
+    volumes |= {"image": image} if field_mm != case["field_mm"] else {}
     results: dict[str, Any] = {"region": _regions(case["density"])}
     if "activity" not in case:  # A site's own scan. What the first network reads of its scanner stands for the truth.
         activity = solve_activity(image, case["density"], first.scanner(field_mm))
@@ -40,20 +43,22 @@ def _drafted(network: DensityNet, case: Case) -> Case:
     return results | {name: one.astype(np.float16) for name, one in volumes.items()}
 
 
-def _scan(rng: Generator, case: Case) -> Batch:
+def _scan(rng: Generator, case: Mapping[str, Any]) -> Batch:
     """One sample: the middle of each slice of a slab, perhaps mirrored. A short slab's last slice is repeated."""
     scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
-    (length, size, _), mirror = case["image"].shape, -1 if rng.random() < 0.4 else 1
+    (length, size, _), mirrored = case["image"].shape, rng.random() < 0.4
     top, left = np.clip((size - _ROWS) // 2 + rng.integers(-8, 9), 0, size - _ROWS), rng.integers(size - _COLUMNS + 1)
-    frame = np.s_[np.arange(_SLAB).clip(max=length - 1), top : top + _ROWS, left : left + _COLUMNS]
-    volumes = case | {"image": estimation.widened(case["image"], float(case["field_mm"]))[0]}
-    scan = {
-        name: torch.from_numpy(one[frame][None, ..., ::mirror].copy()) for name, one in volumes.items() if one.ndim == 3
-    }
+
+    def framed(volume: Tensor) -> Tensor:
+        volume = volume[:_SLAB, top : top + _ROWS, left : left + _COLUMNS]
+        volume = torch.cat([volume, volume[-1:].expand(_SLAB - length, -1, -1)]) if length < _SLAB else volume
+        return (volume.flip(-1) if mirrored else volume).float()[None]
+
+    scan = {name: framed(torch.as_tensor(one)) for name, one in case.items() if one.ndim == 3}
     # Slices differ in sensitivity, and resampling from a scanner's own grid softens them.
     along, across = rng.choice([0.1, 0.3, 0.4, 0.5], 2).tolist()
     gains = torch.from_numpy(np.exp(rng.normal(0, rng.uniform(0, 0.04), (_SLAB, 1, 1)), dtype=np.float32))
-    image = blur(scan["image"], along, across, across) * gains
+    image = blur(scan["image"], along, across, across) * gains.to(scan["image"].device)
     return scan | {"image": image, "scalars": torch.from_numpy(np.array([scalars], np.float32))}
 
 
@@ -64,7 +69,8 @@ def _uncorrected_scan(rng: Generator, case: Case) -> Samples:
 
 def _slices(rng: Generator, case: Case) -> Samples:
     """The draft's network makes each slice alone, so a batch can mix those of many scans."""
-    scan = _scan(rng, case | {"region": _regions(case["density"]).astype(np.float32)})
+    image = estimation.widened(case["image"], float(case["field_mm"]))[0]
+    scan = _scan(rng, case | {"image": image, "region": _regions(case["density"])})
     lung = ((scan["region"] == loss.BODY) & (scan["density"] < 0.5)).sum(dim=(2, 3)).float()
     odds = 1 + 3 * (blur(lung, 1.5)[0] / 100).clamp(max=1).double().numpy()  # Lungs are the hard part.
     chosen = rng.choice(_SLAB, _DRAFT_SLICES, replace=False, p=odds / odds.sum())
