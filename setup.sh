@@ -12,7 +12,10 @@ fi
 
 case "${1:-}" in
     demo) exec .venv/bin/photopeak "$@" ;;
-    test) exec .venv/bin/pytest "${@:2}" ;;
+    test)
+        export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+        exec .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile "${@:2}"
+        ;;
     "") echo "Installed as .venv/bin/photopeak" ;;
     *) echo "Usage: ./setup.sh [demo | test]" >&2; exit 2 ;;
 esac

@@ -31,7 +31,8 @@ _handed_out = set()
 
 def free_port():
     """One below the range that the kernel hands to outgoing connections, so that none can take it meanwhile."""
-    for port in range(20000 + os.getpid() % 100 * 100, 32000):
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 4
+    for port in range(20000 + worker * 3000 + os.getpid() % 20 * 100, 32000):
         if port not in _handed_out:
             with suppress(OSError), socket.create_server((HERE, port)):
                 _handed_out.add(port)
