@@ -2,6 +2,7 @@ import dataclasses
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from photopeak.core.simulation.sets import read_case, simulate
 from photopeak.models import synthesize_views, training, weights
 from photopeak.models.baselines import paper_unet
 from photopeak.models.density import inference as density
+from photopeak.models.optimiser import Optimiser
 from photopeak.models.views import inference as views
 from photopeak.models.views.task import VIEWS
 from tests.support import camera
@@ -136,8 +138,28 @@ def test_a_monte_carlo_case_shows_the_same_patient(sets, tmp_path, monkeypatch):
 
 def test_trained_weights_load(sets, tmp_path):
     cli("train", "pet", "--data", sets / "spect", "--out", tmp_path / "w").refused("too few pet cases")
-    assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rounds", 1).code == 0
+    assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rounds", 1, "--batch", 1).code == 0
     assert density.load_model(tmp_path / "w").sha256 != density.load_model().sha256
+    assert weights.read(tmp_path / "w")[1].items() >= {"batch": 1, "step": 1}.items()
+
+
+def test_cases_that_are_added_during_a_run_join_it(sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_ROUNDS_PER_CHECKPOINT", 1)
+    folder, counts = shutil.copytree(sets / "spect", tmp_path / "set"), []
+
+    def add_a_case(report):
+        counts.append(weights.read(tmp_path / "w")[1]["cases"])
+        shutil.copy(folder / "training-000001.safetensors", folder / f"training-9{report.round}.safetensors")
+
+    training.train(dataclasses.replace(VIEWS, cases_per_round=1), folder, tmp_path / "w", rounds=3, report=add_a_case)
+    assert counts == [2, 2, 3]
+
+
+def test_a_step_that_overflows_leaves_the_weights_finite():
+    layer = torch.nn.Conv2d(2, 2, 1)
+    (layer(torch.ones(1, 2, 1, 1)) * torch.inf).sum().backward()
+    Optimiser(layer).step(1e-3, 1)
+    assert all(one.isfinite().all() for one in layer.parameters())
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(sets, tmp_path, monkeypatch):
