@@ -38,14 +38,23 @@ class LineProjector:
             for i in range(*share):
                 angle = float(self.angles_rad[views[i]])
                 kernels.spread(image, self.field.positions, angle, self._profile, None, planes[i])
+                if self._planes > 1:
+                    planes[i] = mix(planes[i], self._timing, 0)
 
         map_each(project, shares(len(views)))
-        return (mix(planes, self._timing, 1) if self._planes > 1 else planes)[:, :, 1:-1]
+        return planes[:, :, 1:-1]
 
     def adjoint(self, data: Floats, views: Indices) -> Floats:
         planes = np.zeros((len(views), self._planes, self.field.size + 2, data.shape[-1]), np.float32)
-        planes[:, :, 1:-1] = mix(data, self._timing.T, 1) if self._planes > 1 else data
         image = np.zeros((len(self.field.positions), data.shape[-1]), np.float32)
+
+        def fill(i: int) -> None:
+            planes[i, :, 1:-1] = mix(data[i], self._timing.T, 0)
+
+        if self._planes > 1:
+            map_each(fill, range(len(views)))
+        else:
+            planes[:, :, 1:-1] = data
 
         def back_project(share: tuple[int, int]) -> None:
             pillars, positions = image[slice(*share)], self.field.positions[slice(*share)]

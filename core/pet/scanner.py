@@ -10,6 +10,7 @@ from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import advance, interleave, osem, updates
+from photopeak.core.threads import map_each, shares
 
 VOXEL_MM = 6.25
 """The grid on which density is estimated and the correction is worked out."""
@@ -52,13 +53,20 @@ class Scanner:
 
     def scatter(self, trues: Floats, survival: Floats) -> Floats:
         """Scattered pairs: a wide blur of the true ones, weighted by how much tissue they crossed."""
-        sources = trues * (0.5 - np.log(survival))
-        spread = blur(sources, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM)
-        if spread.shape[1] > 1:
-            spread = mix(spread, gaussian_matrix(spread.shape[1], 1.0), 1)
+        timing, across, along = map(
+            gaussian_matrix, trues.shape[1:], (1.0, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM)
+        )
+        spread = np.empty_like(trues)
+
+        def blur_views(share: tuple[int, int]) -> None:
+            for view in range(*share):  # One view stays in the cache, and a whole sinogram does not.
+                blurred = mix(mix(trues[view] * (0.5 - np.log(survival[view])), across, 1), along, 2)
+                spread[view] = mix(blurred, timing, 0) if len(timing) > 1 else blurred
+
+        map_each(blur_views, shares(len(trues)))
         odds = self.scatter_fraction / (1 - self.scatter_fraction)
         true_total, spread_total = (blur(one.sum(axis=(0, 1, 2)), _BED_MM / VOXEL_MM) for one in (trues, spread))
-        return spread * (np.float32(odds) * true_total / (spread_total + np.float32(1e-20)))
+        return np.multiply(spread, np.float32(odds) * true_total / (spread_total + np.float32(1e-20)), out=spread)
 
     def detect(self, activity: Floats, survival: Floats) -> tuple[Floats, Floats]:
         """The noise-free sinogram, and the part of it that is scatter."""
