@@ -26,6 +26,11 @@ def interleave(views: Indices, subsets: int) -> list[Indices]:
     return [views[first::count] for first in order]
 
 
+def _per_view(values: Floats | np.float32, counts: Floats) -> Floats:
+    """`values` with an entry for each view. Its other axes are not spread, so that picking views copies little."""
+    return np.broadcast_to(values, np.broadcast_shapes(values.shape, (len(counts),) + (1,) * (counts.ndim - 1)))
+
+
 def updates(
     projector: Projector,
     counts: Floats,
@@ -40,10 +45,10 @@ def updates(
     `counts` are taken to be Poisson(efficiency * projection + background), and the other two broadcast against
     them. Where the efficiency is 0, nothing was measured.
     """
-    efficiency = np.broadcast_to(np.float32(1) if efficiency is None else efficiency, counts.shape)
+    efficiency = _per_view(np.float32(1) if efficiency is None else efficiency, counts)
     # A floor far below one count keeps the ratio finite, and the image clear of subnormal floats.
     floor = np.float32(max(float(counts.mean()), 1e-12) * 1e-6)
-    sensitivities = [projector.adjoint(efficiency[views], views) for views in subsets]
+    sensitivities = [projector.adjoint(np.broadcast_to(efficiency, counts.shape)[views], views) for views in subsets]
     total = sum(sensitivities[1:], sensitivities[0].copy())
     seen = total > total.max() * 1e-6
     image = seen * np.float32(counts.sum(dtype=np.float64) / total.sum(dtype=np.float64))
@@ -54,11 +59,13 @@ def updates(
 
     while True:
         given = background(image) if callable(background) else background
-        added = np.broadcast_to(floor if given is None else given + floor, counts.shape)
+        added = _per_view(floor if given is None else given + floor, counts)
         for views, sensitivity in zip(subsets, sensitivities, strict=True):
             weights = efficiency[views]
-            expected = projector.forward(image, views) * weights + added[views]
-            image *= projector.adjoint(weights * (counts[views] + floor) / expected, views)
+            expected, ratio = projector.forward(image, views) * weights, counts[views] + floor
+            expected += added[views]
+            ratio *= weights
+            image *= projector.adjoint(np.divide(ratio, expected, out=ratio), views)
             image /= sensitivity
             yield np.maximum(image, faint, out=image)
 

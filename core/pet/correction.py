@@ -63,9 +63,7 @@ class _Equation:
 
     def sinogram(self) -> tuple[Floats, Floats]:
         """The activity's, and the part of it that is scatter."""
-        trues = self.scanner.projector.forward(self._pillars, self._views) * self.survival
-        scatter = self.scanner.scatter(trues, self.survival)
-        return trues + scatter, scatter
+        return self.scanner.detect(self.activity, self.survival)
 
     def solve(self, iterations: int, right_side: Floats | float = 1.0) -> "_Equation":
         """`right_side` is in pillars, as a share of P'1."""

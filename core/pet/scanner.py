@@ -72,7 +72,7 @@ class Scanner:
         """The noise-free sinogram, and the part of it that is scatter."""
         trues = self.projector.project(activity) * survival
         scatter = self.scatter(trues, survival)
-        return trues + scatter, scatter
+        return np.add(trues, scatter, out=trues), scatter
 
     def reconstruct(
         self,
