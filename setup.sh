@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 if ! cmp -s pyproject.toml .venv/installed.toml; then
-    "${PYTHON:-python3}" -m venv .venv
-    .venv/bin/pip install --quiet torch==2.13.0 ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
+    "${PYTHON:-python$(<.python-version)}" -m venv --clear .venv
+    .venv/bin/pip install --quiet torch ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
     .venv/bin/pip install --quiet --editable ".[dev]"
     cp pyproject.toml .venv/installed.toml
 fi

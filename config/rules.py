@@ -66,7 +66,7 @@ class Test:
 @dataclass(frozen=True)
 class Rule:
     how: Literal["all", "any", "not"] = "all"
-    parts: tuple["Rule | Test", ...] = ()
+    parts: tuple[Rule | Test, ...] = ()
 
     def miss(self, lookup: Lookup) -> str | None:
         """Why the rule does not hold, or None if it does."""

@@ -5,12 +5,11 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from photopeak.core.errors import InputError
 
 FORMAT = 2
-Loaded = TypeVar("Loaded")
 
 
 def path_of(folder: Path, kind: str, setup: Any) -> Path:
@@ -24,7 +23,7 @@ def save(folder: Path, kind: str, calibration: Any) -> Path:
     return partial.replace(path_of(folder, kind, calibration.setup))
 
 
-def load(path: Path, kind: str, build: Callable[[dict[str, Any]], Loaded]) -> Loaded:
+def load[Loaded](path: Path, kind: str, build: Callable[[dict[str, Any]], Loaded]) -> Loaded:
     """`build` raises ValueError for values that cannot be right."""
     damaged = InputError(f"The calibration {path} is damaged. Run `photopeak calibrate {kind}` again.")
     try:

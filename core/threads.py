@@ -4,12 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import numba
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def thread_count() -> int:
@@ -23,7 +19,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), thread_name_prefix="kernel")
 
 
-def map_each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_each[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Call `work` on every item, in parallel. `work` must not call `map_each` itself."""
     return list(map(work, items) if thread_count() == 1 else _pool(os.getpid()).map(work, items))
 

@@ -17,7 +17,7 @@ class Grid:
     """4 by 4, from (slice, row, column, 1) to DICOM's patient coordinates in mm: left, posterior, superior."""
 
     @staticmethod
-    def axial(shape: tuple[int, ...], steps_mm: tuple[float, float, float], first_mm: Floats) -> "Grid":
+    def axial(shape: tuple[int, ...], steps_mm: tuple[float, float, float], first_mm: Floats) -> Grid:
         """Slices, rows and columns step along z, y and x by `steps_mm`, from the voxel at `first_mm` (x, y, z)."""
         affine = np.eye(4)
         affine[:3, :3] = np.diag(steps_mm)[::-1]
@@ -35,7 +35,7 @@ class Grid:
     def position_mm(self, slice_: float, row: float = 0, column: float = 0) -> Floats:
         return (self.affine @ (slice_, row, column, 1))[:3]
 
-    def slab(self, start: int, stop: int) -> "Grid":
+    def slab(self, start: int, stop: int) -> Grid:
         """Slices `start` to `stop`, which may reach past this grid's ends."""
         affine = self.affine.copy()
         affine[:3, 3] = self.position_mm(start)
@@ -53,10 +53,10 @@ class Volume:
     def grid(self) -> Grid:
         return Grid(self.values.shape, self.affine)
 
-    def slab(self, start: int, stop: int) -> "Volume":
+    def slab(self, start: int, stop: int) -> Volume:
         return Volume(self.values[start:stop], self.grid.slab(start, stop).affine)
 
-    def upright(self) -> "Volume":
+    def upright(self) -> Volume:
         """The same voxels, with slices, rows and columns running as nearly as they can along +z, +y and +x."""
         order, flips = _turn_upright(self.affine)
         affine = self.affine[:, [*order, 3]]
@@ -65,12 +65,12 @@ class Volume:
             affine[:, axis] *= -1
         return Volume(np.flip(self.values.transpose(order), flips), affine)
 
-    def while_upright(self, change: Callable[["Volume"], Floats]) -> "Volume":
+    def while_upright(self, change: Callable[[Volume], Floats]) -> Volume:
         """Let `change` make new values for the upright volume, and store those in this volume's own order."""
         order, flips = _turn_upright(self.affine)
         return Volume(np.flip(change(self.upright()), flips).transpose(np.argsort(order)), self.affine)
 
-    def resampled(self, grid: Grid, *, extend: bool = False) -> "Volume":
+    def resampled(self, grid: Grid, *, extend: bool = False) -> Volume:
         """Linear interpolation, averaged where `grid` is coarser. Outside is zero, or with `extend` the edge."""
         mapping = np.linalg.solve(self.affine, grid.affine)
         steps = np.diag(mapping)[:3]

@@ -19,7 +19,7 @@ Batch = dict[str, Tensor]
 class FirstStage:
     """A part of a network that is trained before the rest, and whose results the rest then learns from."""
 
-    task: "Task"
+    task: Task
     """Its name is that of the submodule."""
     results: Callable[[Any, Case], Case]
     """What the whole network's first stage adds to a case."""

@@ -55,7 +55,7 @@ def restore(network: nn.Module, name: str, path: Path) -> None:
 
 def channels_last(network: nn.Module) -> None:
     solid = any(isinstance(layer, nn.Conv3d) for layer in network.modules())
-    network.to(memory_format=torch.channels_last_3d if solid else torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last_3d if solid else torch.channels_last)
 
 
 @lru_cache(maxsize=8)

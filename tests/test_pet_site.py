@@ -120,6 +120,7 @@ def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):
     camera.save(tmp_path / "saved", *classic)
     read = [pydicom.dcmread(path) for path in (tmp_path / "saved").iterdir()]
     legacy = LegacyConvertedEnhancedPETImage(read, "2.25.7", 7, "2.25.7.1", 1)
+    legacy._db_con.close()  # highdicom leaves its index of frames open, and Python warns of that in a later test.
     expected = values(process(tmp_path / "classic", *classic, config=config(tmp_path))["pet"])
     for name, source in (("enhanced", enhanced(classic)), ("legacy", legacy)):
         made = process(tmp_path / name, source, config=config(tmp_path))["pet"]

@@ -24,7 +24,7 @@ class Identity:
     modality: str
 
     @staticmethod
-    def of(dataset: Dataset) -> "Identity":
+    def of(dataset: Dataset) -> Identity:
         keywords = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID", "Modality")
         with tags.parsing("A DICOM object"):
             values = [tags.text(dataset, keyword) for keyword in keywords]
@@ -60,7 +60,7 @@ class Series:
     def complete(self) -> bool | None:
         return is_complete(len(self.paths), self.expected)
 
-    def is_related(self, other: "Series") -> bool:
+    def is_related(self, other: Series) -> bool:
         same_frame = bool(self.frame_uid) and self.frame_uid == other.frame_uid
         return other is not self and (self.study_uid == other.study_uid or same_frame)
 

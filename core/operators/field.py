@@ -19,7 +19,7 @@ class Field:
 
     @staticmethod
     @lru_cache(maxsize=16)
-    def disc(size: int, diameter: float | None = None) -> "Field":
+    def disc(size: int, diameter: float | None = None) -> Field:
         """The voxels within a circle, by default the largest that fits."""
         offsets = centred(size)
         return Field(np.hypot(offsets[:, None], offsets) <= min(diameter or size, size) / 2)

@@ -36,7 +36,7 @@ def _working_grid(grid: Grid) -> tuple[Grid, float]:
     affine = grid.affine.copy()
     affine[:3, :3] *= VOXEL_MM / grid.voxel_mm
     affine[:3, 3] = grid.position_mm(*(np.array(grid.shape) - 1) / 2) - affine[:3, :3] @ ((shape - 1) / 2)
-    return Grid(tuple(shape.tolist()), affine), float(min(extent_mm[1:].max(), size * VOXEL_MM))
+    return Grid(tuple(shape.tolist()), affine), min(float(extent_mm[1:].max()), size * VOXEL_MM)
 
 
 def on_working_grid(upright: Volume) -> tuple[Volume, float]:
@@ -65,7 +65,7 @@ class _Equation:
         """The activity's, and the part of it that is scatter."""
         return self.scanner.detect(self.activity, self.survival)
 
-    def solve(self, iterations: int, right_side: Floats | float = 1.0) -> "_Equation":
+    def solve(self, iterations: int, right_side: Floats | float = 1.0) -> _Equation:
         """`right_side` is in pillars, as a share of P'1."""
         projector = self.scanner.projector
         for _ in range(iterations):

@@ -53,9 +53,8 @@ class Scanner:
 
     def scatter(self, trues: Floats, survival: Floats) -> Floats:
         """Scattered pairs: a wide blur of the true ones, weighted by how much tissue they crossed."""
-        timing, across, along = map(
-            gaussian_matrix, trues.shape[1:], (1.0, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM)
-        )
+        sigmas = 1.0, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM
+        timing, across, along = map(gaussian_matrix, trues.shape[1:], sigmas, strict=True)
         spread = np.empty_like(trues)
 
         def blur_views(share: tuple[int, int]) -> None:

@@ -32,7 +32,7 @@ def sphere(size: Size, voxel_mm: float, centre_mm: Floats, diameter_mm: float) -
     """The share of each voxel that lies in a sphere about (z, y, x). The shares add up to its true volume."""
     squared = sum((axis - at) ** 2 for axis, at in zip(axes_mm(size, voxel_mm), centre_mm, strict=True))
     share = _share(diameter_mm / 2 - np.sqrt(squared), voxel_mm)
-    return share * np.float32(min(1, np.pi / 6 * (diameter_mm / voxel_mm) ** 3 / share.sum()))
+    return share * np.float32(min(1, float(np.pi / 6 * (diameter_mm / voxel_mm) ** 3 / share.sum())))
 
 
 def nema_spheres(size: Size, voxel_mm: float, turn_rad: float = 0.0) -> list[Floats]:
@@ -66,6 +66,10 @@ def filled_nema(size: Size, voxel_mm: float, level: float = 1.0, background: flo
     return Phantom((spheres + background * (water - spheres)) * np.float32(level), water, voxel_mm)
 
 
+def random_filling(rng: Generator) -> str:
+    return str(rng.choice(list(FILLINGS), p=list(FILLINGS.values())))
+
+
 def fill(rng: Generator, filling: str, water: Floats, voxel_mm: float) -> Floats:
     """The activity in a tank of `water`, for one of FILLINGS."""
     z, y, x = axes_mm(water.shape, voxel_mm)
@@ -95,5 +99,5 @@ def random_object(rng: Generator, size: Size, voxel_mm: float) -> Phantom:
     half_depth_mm = half_width_mm * rng.choice([1, rng.uniform(0.65, 1)])
     radius = np.hypot((x - rng.normal(0, 6)) / half_width_mm, (y - rng.normal(0, 10)) / half_depth_mm)
     water = _share((1 - radius) * half_depth_mm, voxel_mm) * (z < rng.uniform(20, 250))
-    activity = fill(rng, rng.choice(list(FILLINGS), p=list(FILLINGS.values())), water, voxel_mm)
+    activity = fill(rng, random_filling(rng), water, voxel_mm)
     return Phantom(activity, np.maximum(water, couch(size, voxel_mm, top_mm=half_depth_mm + 10)), voxel_mm)

@@ -47,7 +47,7 @@ def random_study(rng: Generator, bodies: Sequence[Body]) -> tuple[Phantom, Scann
     """A slab of a random patient, and a random way to scan it."""
     heads = [body for body in bodies if len(body.slices_with("brain"))]
     zoomed_head = bool(heads) and rng.random() < 0.04
-    field_mm = rng.uniform(290, 400) if zoomed_head else rng.choice([500, 550, 600, 700], p=[0.1, 0.25, 0.4, 0.25])
+    field_mm = rng.uniform(290, 400) if zoomed_head else int(rng.choice([500, 550, 600, 700], p=[0.1, 0.25, 0.4, 0.25]))
     scanner, protocol = _random_scanner(rng, field_mm)
     shape = (_SLAB_SLICES, scanner.size, scanner.size)
     if not zoomed_head and rng.random() < 0.07:

@@ -64,7 +64,8 @@ def contoured_orbit(phantom: Phantom, angles_rad: Floats, clearance_mm: float) -
 
 def random_scan(rng: Generator, bodies: Sequence[Body], *, monte_carlo: bool = False) -> tuple[Floats, float]:
     """A slab of noise-free views [view, row, column] over a full turn, of mean 1, and its pixel size in mm."""
-    pixel_mm = rng.choice([rng.uniform(3.9, 5), rng.uniform(2.6, 4), rng.uniform(5, 10)], p=[0.65, 0.22, 0.13])
+    sizes_mm = np.array([rng.uniform(3.9, 5), rng.uniform(2.6, 4), rng.uniform(5, 10)])
+    pixel_mm = rng.choice(sizes_mm, p=[0.65, 0.22, 0.13])
     columns = 128 if pixel_mm < 5.5 else 96 if pixel_mm < 7 else 64
     phantom = _random_subject(rng, bodies, (_SLAB_ROWS + 2 * _SLAB_MARGIN, columns, columns), pixel_mm)
 
@@ -96,7 +97,7 @@ def _random_subject(rng: Generator, bodies: Sequence[Body], shape: tuple[int, in
     wants_head = bool(heads) and rng.random() < (0.55 if pixel_mm < 3.5 else 0.06)
     body = heads[rng.integers(len(heads))] if wants_head else bodies[int(rng.integers(len(bodies)))]
     slices = body.slices_with("brain") if wants_head else body.slices_with("kidney", "liver", "spleen")
-    centre = rng.choice(slices) if len(slices) and rng.random() < 0.75 else rng.uniform(0, len(body.labels))
+    centre = int(rng.choice(slices)) if len(slices) and rng.random() < 0.75 else rng.uniform(0, len(body.labels))
     # Days after a therapy dose the background has cleared, so contrast is higher than in PET.
     uptake = random_uptake(rng, (0.5, 0.1, 0.1, 0.3) if wants_head else (0.12, 0.45, 0.28, 0.15))
     patient = random_patient(rng, body, uptake, centre, shape, pixel_mm)

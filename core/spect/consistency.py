@@ -28,7 +28,7 @@ class Stages(NamedTuple):
     measured: int
 
     @staticmethod
-    def matching(iterations: int) -> "Stages":
+    def matching(iterations: int) -> Stages:
         """Those that recover lesions about as well as `iterations` of a full scan."""
         return Stages(*(math.ceil(iterations * share) for share in (2 / 3, 5 / 6, 2 / 3)))
 

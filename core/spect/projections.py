@@ -81,7 +81,7 @@ class Projections:
         top_mm = np.zeros(3) if self.top_of_axis_mm is None else self.top_of_axis_mm
         return Grid.axial((rows, columns, columns), steps, top_mm - (half_mm, half_mm, 0))
 
-    def every(self, step: int) -> "Projections":
+    def every(self, step: int) -> Projections:
         """The scan that would have skipped the views between."""
         orbit = Orbit(self.orbit.angles_rad[::step], self.orbit.radii_mm[::step])
         return replace(self, counts={window: views[::step] for window, views in self.counts.items()}, orbit=orbit)

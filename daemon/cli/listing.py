@@ -81,4 +81,4 @@ def quality(config: Path, since: datetime | None, until: datetime | None, form: 
 def _aligned(rows: Sequence[Sequence[object]]) -> str:
     cells = [list(map(console.printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)
+    return "".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() + "\n" for row in cells)

@@ -37,7 +37,7 @@ def assess(request: Request) -> str:
 
 def correct(
     scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress, *, converged: bool = False
-) -> "Corrected":
+) -> Corrected:
     from photopeak.models import correct_attenuation
 
     return correct_attenuation(
@@ -59,11 +59,11 @@ class Job:
 
     request: Request
     scan: Scan
-    _done: "Corrected | None" = None
+    _done: Corrected | None = None
     _departure: Departure | None = None
 
     @cached_property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         from photopeak.models.density.inference import load_model
 
         return load_model(self.request.route.pet.weights, self.request.route.pet.model)
@@ -86,7 +86,7 @@ class Job:
         outputs = (route.pet.density_map, route.report)
         return fingerprint(scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, outputs)
 
-    def corrected(self, progress: Progress) -> tuple["Corrected", Volume]:
+    def corrected(self, progress: Progress) -> tuple[Corrected, Volume]:
         """With its image, in Bq/mL if there is a calibration."""
         found = self.calibration
         couch = np.array(found.couch, np.float32) if found and found.couch else None
@@ -96,7 +96,7 @@ class Job:
         )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
-    def departure(self, twin: Scan, done: "Corrected") -> Departure:
+    def departure(self, twin: Scan, done: Corrected) -> Departure:
         self._departure = self._departure or comparison.departure(done.image, twin.image, done.density)
         return self._departure
 
@@ -134,7 +134,7 @@ def _correction(job: Job, progress: Progress) -> Result:
     return Result(series, image, provenance, findings, sheet, seconds)
 
 
-def _figures(job: Job, done: "Corrected", image: Volume) -> dict[str, float]:
+def _figures(job: Job, done: Corrected, image: Volume) -> dict[str, float]:
     figures, weight_kg = {"resimulation_error": done.resimulation_error_percent}, suv.weight_kg(job.scan.header)
     if weight_kg:
         figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
@@ -156,7 +156,7 @@ def _where(found: Departure) -> list[str]:
     ]
 
 
-def _provenance(job: Job, done: "Corrected", notes: list[str]) -> Provenance:
+def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     scanner, found = done.scanner, job.calibration
     timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
     method = (

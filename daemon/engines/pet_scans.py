@@ -27,7 +27,7 @@ class Scan:
     image: Volume
 
     @staticmethod
-    def of(series: Series) -> "Scan":
+    def of(series: Series) -> Scan:
         slices, affine = stack.in_order(pet.read_slices(series))
         return Scan([one.dataset for one in slices], stack.stack(slices, affine))
 

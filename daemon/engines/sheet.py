@@ -22,7 +22,7 @@ class Sheet:
     [view, column], "synthetic" [view] and "degrees" [view]."""
 
     @staticmethod
-    def of(title: str, volumes: dict[str, Volume], through_mm: Floats | None = None, **more: Floats) -> "Sheet":
+    def of(title: str, volumes: dict[str, Volume], through_mm: Floats | None = None, **more: Floats) -> Sheet:
         """The planes pass through `through_mm`, by default the hottest region of the last volume."""
         if through_mm is None:
             last = list(volumes.values())[-1]
@@ -39,7 +39,7 @@ class Sheet:
         np.savez(path, allow_pickle=False, title=self.title, labels=self.labels, **self.arrays)
 
     @staticmethod
-    def load(path: Path) -> "Sheet":
+    def load(path: Path) -> Sheet:
         with np.load(path) as stored:
             arrays = dict(stored)
         return Sheet(str(arrays.pop("title")), tuple(arrays.pop("labels").tolist()), arrays)

@@ -70,7 +70,8 @@ def _paired(job: Job, progress: Progress) -> tuple[Floats, Volume, Floats, Mask,
     if job.calibration and dose_bq and (weight_kg := suv.weight_kg(job.scan.header)):
         factor, units = weight_kg * 1000 / dose_bq, "In SUV by the scanner's calibration."
     else:
-        factor, units = truth.values[body].sum() / found[body].sum(), "Not calibrated, so scaled to the twin's sum."
+        factor = float(truth.values[body].sum() / found[body].sum())
+        units = "Not calibrated, so scaled to the twin's sum."
     return found * np.float32(factor), truth, density.resampled(truth.grid).values, body, units
 
 
@@ -128,7 +129,7 @@ def _coronal(before: Floats, found: Floats, truth: Volume, smooth: Sequence[Floa
 def _joint(histogram: Floats) -> str:
     figure = Figure(figsize=(13, 4.5), layout="compressed")
     axes, ends = figure.subplots(), _SUV_EDGES[[0, -1]]
-    figure.colorbar(axes.pcolormesh(_SUV_EDGES, _SUV_EDGES, histogram, norm=LogNorm(1, max(histogram.max(), 2))))
+    figure.colorbar(axes.pcolormesh(_SUV_EDGES, _SUV_EDGES, histogram, norm=LogNorm(1, max(int(histogram.max()), 2))))
     axes.plot(ends, ends, color="gray", linewidth=0.8)
     axes.set(xlabel="SUV with CT", ylabel="SUV without CT", aspect=1)
     return embedded(figure)

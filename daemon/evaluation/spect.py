@@ -59,7 +59,7 @@ class Study:
         by_protocol, by_orbit, water = defaultdict(list), defaultdict(list), objects.jaszczak(_SIZE, _VOXEL_MM)
         acquisition, options = self._acquisition(22, self.photons // 2), self.options
         for case in range(self.cases):
-            filling = rng.choice(list(objects.FILLINGS), p=list(objects.FILLINGS.values()))
+            filling = objects.random_filling(rng)
             activity = objects.fill(rng, filling, water, _VOXEL_MM)
             phantom = Phantom(activity * (log_uniform(rng, 0.2e6, 14e6) / activity.max()), water, _VOXEL_MM)
             for index, wider_cm in enumerate(_WIDER_CM):

@@ -30,7 +30,7 @@ def is_at(host: str, address: str) -> bool:
     except ValueError:
         try:
             return any(ipaddress.ip_address(found[4][0]) == peer for found in socket.getaddrinfo(host, None))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
 
 

@@ -35,7 +35,7 @@ class _Server(ThreadedAssociationServer):
 
     request_queue_size = 256
     daemon_threads, block_on_close = True, False
-    listener: "Listener"
+    listener: Listener
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         self.listener.converse(request, client_address[0], lambda ready: self.finish_request(ready, client_address))

@@ -70,5 +70,5 @@ def _count_stored(answer: bytes) -> int:
         receipt = json.loads(answer)
         receipt = receipt[0] if isinstance(receipt, list) else receipt
         return 0 if receipt.get(_FAILED, {}).get("Value") else len(receipt[_REFERENCED]["Value"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         return 0

@@ -58,7 +58,7 @@ class PaperUNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         widths = [_WIDTH * 2**level for level in range(_LEVELS + 1)]
-        self.down = nn.ModuleList(map(_block, [1, *widths], widths))
+        self.down = nn.ModuleList(map(_block, [1, *widths[:-1]], widths, strict=True))
         self.widen = nn.ModuleList(nn.ConvTranspose3d(2 * width, width, 2, 2) for width in widths[-2::-1])
         self.up = nn.ModuleList(_block(2 * width, width) for width in widths[-2::-1])
         self.head = nn.Sequential(nn.Conv3d(_WIDTH, _WIDTH // 2, 1), nn.ReLU(), nn.Conv3d(_WIDTH // 2, 1, 1))

@@ -37,7 +37,7 @@ def _drafted(network: DensityNet, case: Case) -> Case:
     results: dict[str, Any] = {"region": _regions(case["density"])}
     if "activity" not in case:  # A site's own scan. What the first network reads of its scanner stands for the truth.
         activity = solve_activity(image, case["density"], first.scanner(field_mm))
-        volumes["activity"] = activity / max(activity.max() / 100, 1)
+        volumes["activity"] = activity / max(float(activity.max() / 100), 1)
         read = {"scatter_fraction": first.scatter_fraction, "tof_ps": first.tof_ps or np.inf, "updates": first.updates}
         results |= {name: np.array(one) for name, one in (read | {"corrected": 0.0}).items()}
     return results | {name: one.astype(np.float16) for name, one in volumes.items()}

@@ -24,7 +24,7 @@ def _from_simulation(rng: Generator, views: Floats, pixel_mm: float) -> tuple[Sw
     views = np.roll(views, rng.integers(len(views)), axis=0) * np.float32(mean_counts)
 
     odds = {count: weight for count, weight in _ODDS_OF_VIEWS.items() if len(views) % count == 0}
-    per_turn = rng.choice(list(odds), p=np.array(list(odds.values())) / sum(odds.values()))
+    per_turn = int(rng.choice(list(odds), p=np.array(list(odds.values())) / sum(odds.values())))
     stride, measured = len(views) // per_turn, per_turn
     if per_turn >= 24 and rng.random() < 0.15:
         measured = int(per_turn * rng.uniform(0.5, 0.6))
@@ -36,7 +36,7 @@ def _from_simulation(rng: Generator, views: Floats, pixel_mm: float) -> tuple[Sw
 
 def _from_measurement(rng: Generator, views: Floats, pixel_mm: float) -> tuple[Sweep, Floats, int, Indices]:
     """Withheld views stand for the noise-free ones: their noise cannot be predicted, so it averages out."""
-    stride = rng.choice([step for step in range(2, len(views) // 15 + 1) if len(views) % step == 0])
+    stride = int(rng.choice([step for step in range(2, len(views) // 15 + 1) if len(views) % step == 0]))
     views = np.roll(views, rng.integers(len(views)), axis=0)
     targets = rng.choice(np.flatnonzero(np.arange(len(views)) % stride), _TARGETS)
     return Sweep(views[::stride], pixel_mm, 2 * np.pi * stride / len(views)), views, stride, targets
