@@ -1,5 +1,6 @@
 """Running the density networks over a volume [z, y, x] on the scanner model's grid, with the couch towards +y."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -62,6 +63,7 @@ def _estimate(
             shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
         densities.append(shares[kept].cpu().numpy() * DENSEST)
         figures.append(scalars[kept].cpu().numpy())
+    ctypes.CDLL(None).malloc_trim(0)  # The runs leave a heap of small gaps, of no use to the sinograms that follow.
     density = np.concatenate(densities)
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
