@@ -6,6 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numba
+from threadpoolctl import threadpool_limits
+
+
+def with_serial_blas[**Arguments, Result](work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Our matrix products are small, and the idle threads of BLAS spin on the cores that the kernels need."""
+    return threadpool_limits.wrap(limits=1, user_api="blas")(work)
 
 
 def thread_count() -> int:

@@ -44,6 +44,24 @@ def test_the_result_is_the_scanners_own_corrected_image(tof_ps):
     assert done.misfit_percent < 5
 
 
+def test_time_of_flight_leaves_no_streaks_of_our_few_views_in_a_scan_of_many():
+    whole, scanner = torso((64, 96, 96), 6.25, fdg=True), Scanner(96, 600, 550, views=48, updates=24)
+    chest = replace(whole, activity=whole.activity[40:52], density=whole.density[40:52])
+    image, twin = scans(chest, replace(scanner, views=144), Protocol(2e6, 3, 8))
+    assert percent_error(image * correct(image, chest.density, scanner).field, twin, chest) < 1.4
+
+
+@pytest.mark.parametrize("scatter_mm", [20, 110])
+def test_scatter_is_the_stated_blur_and_fraction_of_the_true_counts(contrasty, scatter_mm):
+    scanner = Scanner(96, 600, 400, scatter_fraction=0.25, scatter_mm=scatter_mm, views=6)
+    survival = scanner.survival(contrasty.density)
+    trues = scanner.projector.project(contrasty.activity) * survival
+    found, shape = scanner.scatter(trues, survival), blur(trues * (0.5 - np.log(survival)), 1, scatter_mm / 6.25, 7.2)
+    np.testing.assert_allclose(found / found.sum(axis=(0, 1, 2)), shape / shape.sum(axis=(0, 1, 2)), 1e-3, 1e-8)
+    assert found.min() >= 0
+    assert found.sum() == pytest.approx(trues.sum() / 3, rel=0.01)
+
+
 @pytest.mark.parametrize("diameter_mm", [8, 30])
 def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(diameter_mm):
     phantom, scanner, quiet = torso((40, 96, 96), 6.25, fdg=True), Scanner(96, 600), Protocol(1e11, 2, 16)

@@ -183,7 +183,7 @@ def test_a_calibration_of_format_1_keeps_the_correction_that_it_was_made_with(tm
     done = correct_attenuation(fdg[0], scatter_range=(parameters["scatter_fraction"],) * 2)
     network = load_model().network
     density = estimation.final_look(network, image, estimation.first_look(network, image), 600).density
-    solved = solve_activity(image, density, replace(done.scanner, views=96), iterations=3)
+    solved = solve_activity(image, density, replace(done.scanner, views=96), passes=(12,) * 4)
     expected = image * correction_field(image, solved) * stored["bq_per_ml"]
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())

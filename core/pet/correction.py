@@ -13,6 +13,7 @@ fading. So the scan of a first x is simulated, to see how far short, and the equ
 right-hand side. The scan of this x is then reconstructed with and without correction, and the two give the field.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,8 @@ from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Grid, Volume
 
 _SUBSETS = 12
+_TOF_PASSES = (16, 12, 6)
+"""The subsets in each pass. Many converge fast, but leave streaks along the last one's few views, so they dwindle."""
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
 _LONGEST_SLAB, _LONGEST_TOF_SLAB, _MARGIN = 352, 160, 16
 """In slices. Slabs bound the sinograms' memory. Only scatter joins slices, and little comes from past the margin."""
@@ -47,13 +50,13 @@ def on_working_grid(upright: Volume) -> tuple[Volume, float]:
 
 
 class _Equation:
-    """The equation above for one slab, with its solution so far."""
+    """The equation above for one slab, with its solution so far. That starts as one pass of OSEM over Pu."""
 
-    def __init__(self, uncorrected: Floats, density: Floats, scanner: Scanner) -> None:
+    def __init__(self, uncorrected: Floats, density: Floats, scanner: Scanner, subsets: int) -> None:
         self.scanner, self.survival = scanner, scanner.survival(density)
         self._views, seen = np.arange(scanner.views), scanner.projector.project(uncorrected)
         scatter = scanner.scatter(seen, self.survival) * np.float32(1 - scanner.scatter_fraction)
-        self._pillars = scanner.field.pack(scanner.reconstruct(seen, 1, _SUBSETS, self.survival, scatter))
+        self._pillars = scanner.field.pack(scanner.reconstruct(seen, 1, subsets, self.survival, scatter))
         self._floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
         self._seen = seen + self._floor
 
@@ -65,12 +68,12 @@ class _Equation:
         """The activity's, and the part of it that is scatter."""
         return self.scanner.detect(self.activity, self.survival)
 
-    def solve(self, iterations: int, right_side: Floats | float = 1.0) -> _Equation:
-        """`right_side` is in pillars, as a share of P'1."""
+    def solve(self, passes: Sequence[int], right_side: Floats | float = 1.0) -> _Equation:
+        """`passes` gives the subsets in each. `right_side` is in pillars, as a share of P'1."""
         projector = self.scanner.projector
-        for _ in range(iterations):
+        for subsets in passes:
             scatter = self.sinogram()[1] + self._floor
-            for views in interleave(self._views, _SUBSETS):
+            for views in interleave(self._views, subsets):
                 expected = projector.forward(self._pillars, views) * self.survival[views] + scatter[views]
                 left_side = projector.adjoint(expected / (self._seen[views] * np.float32(len(views))), views)
                 self._pillars *= np.divide(right_side, left_side, out=left_side).clip(0.5, 2, out=left_side)
@@ -95,11 +98,20 @@ def _slabs(length: int, scanner: Scanner) -> list[tuple[slice, slice]]:
     return slabs(length, _LONGEST_SLAB if scanner.tof_ps is None else _LONGEST_TOF_SLAB, _MARGIN)
 
 
-def solve_activity(uncorrected: Floats, density: Floats, scanner: Scanner, iterations: int = 2) -> Floats:
-    """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`, had it run to convergence."""
+def _solved(uncorrected: Floats, density: Floats, scanner: Scanner, passes: Sequence[int]) -> _Equation:
+    return _Equation(uncorrected, density, scanner, passes[0]).solve(passes[1:])
+
+
+def solve_activity(
+    uncorrected: Floats, density: Floats, scanner: Scanner, passes: Sequence[int] = (_SUBSETS,) * 3
+) -> Floats:
+    """The activity [z, y, x] that `scanner` would have reconstructed as `uncorrected`, had it run to convergence.
+
+    `passes` gives the subsets in each pass over the views.
+    """
     return np.concatenate(
         [
-            _Equation(uncorrected[slab], density[slab], scanner).solve(iterations).activity[kept]
+            _solved(uncorrected[slab], density[slab], scanner, passes).activity[kept]
             for slab, kept in _slabs(len(uncorrected), scanner)
         ]
     )
@@ -127,10 +139,11 @@ def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> floa
 
 
 def _field_and_rescan(uncorrected: Floats, density: Floats, scanner: Scanner) -> tuple[Floats, Floats]:
-    equation = _Equation(uncorrected, density, scanner).solve(1)
     if scanner.tof_ps is not None:
-        return correction_field(uncorrected, equation.solve(1).activity), scanner.imaged(equation.sinogram()[0])
-    sinogram, scatter = equation.solve(2, equation.shortfall(uncorrected)).sinogram()
+        equation = _solved(uncorrected, density, scanner, _TOF_PASSES)
+        return correction_field(uncorrected, equation.activity), scanner.imaged(equation.sinogram()[0])
+    equation = _solved(uncorrected, density, scanner, (_SUBSETS,) * 2)
+    sinogram, scatter = equation.solve((_SUBSETS,) * 2, equation.shortfall(uncorrected)).sinogram()
     again, twin = scanner.imaged(sinogram), scanner.imaged(sinogram, equation.survival, scatter)
     # With a third of the real image in the divisor, no voxel can come out at much over three times the twin's.
     return correction_field((2 * again + uncorrected) / 3, twin, 0), again

@@ -10,7 +10,7 @@ from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import advance, interleave, osem, updates
-from photopeak.core.threads import map_each, shares
+from photopeak.core.threads import map_each
 
 VOXEL_MM = 6.25
 """The grid on which density is estimated and the correction is worked out."""
@@ -19,6 +19,13 @@ _SUBSETS = 8
 """Smaller subsets than a scanner's would drift apart on data that no image explains."""
 _BED_MM = 120.0
 """The scatter fraction holds over about this length of the patient."""
+
+
+def _factors(matrix: Floats) -> tuple[Floats, Floats]:
+    """A tall matrix and a wide one whose product is `matrix`, to a millionth."""
+    left, sizes, right = np.linalg.svd(matrix.astype(np.float64))
+    kept = sizes > 1e-6 * sizes[0]
+    return (left[:, kept] * sizes[kept]).astype(np.float32), right[kept].astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -55,17 +62,21 @@ class Scanner:
         """Scattered pairs: a wide blur of the true ones, weighted by how much tissue they crossed."""
         sigmas = 1.0, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM
         timing, across, along = map(gaussian_matrix, trues.shape[1:], sigmas, strict=True)
-        spread = np.empty_like(trues)
+        # So wide a blur is all in a few of the bins' combinations, which are far less work than the bins.
+        widen, narrow = _factors(across)
 
-        def blur_views(share: tuple[int, int]) -> None:
-            for view in range(*share):  # One view stays in the cache, and a whole sinogram does not.
-                blurred = mix(mix(trues[view] * (0.5 - np.log(survival[view])), across, 1), along, 2)
-                spread[view] = mix(blurred, timing, 0) if len(timing) > 1 else blurred
+        def blurred(view: int) -> tuple[Floats, Floats]:  # One view stays in the cache, and a whole sinogram does not.
+            few = mix(trues[view] * (0.5 - np.log(survival[view])), narrow, 1)
+            return mix(mix(few, along, 2), timing, 0), trues[view].sum(axis=(0, 1))
 
-        map_each(blur_views, shares(len(trues)))
+        few, true_totals = map(np.stack, zip(*map_each(blurred, range(len(trues))), strict=True))
+        totals = true_totals.sum(axis=0), widen.sum(axis=0) @ few.sum(axis=(0, 1))
+        true_total, spread_total = (blur(one, _BED_MM / VOXEL_MM) for one in totals)
         odds = self.scatter_fraction / (1 - self.scatter_fraction)
-        true_total, spread_total = (blur(one.sum(axis=(0, 1, 2)), _BED_MM / VOXEL_MM) for one in (trues, spread))
-        return np.multiply(spread, np.float32(odds) * true_total / (spread_total + np.float32(1e-20)), out=spread)
+        few *= np.float32(odds) * true_total / (spread_total + np.float32(1e-20))
+        spread = np.empty_like(trues)
+        map_each(lambda view: np.maximum(widen @ few[view], 0, out=spread[view]), range(len(trues)))
+        return spread
 
     def detect(self, activity: Floats, survival: Floats) -> tuple[Floats, Floats]:
         """The noise-free sinogram, and the part of it that is scatter."""

@@ -17,7 +17,7 @@ from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Netwo
 _LONGEST_SLAB, _MARGIN = 352, 8
 """In slices. One slab holds the tallest patient."""
 _LONGEST_RUN = 12
-_DRAFT_VIEWS = 48
+_DRAFT_VIEWS, _TOF_DRAFT_VIEWS, _TOF_DRAFT_PASSES = 48, 32, (8, 4)
 _WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 ANY_SCATTER = (0.03, 0.5)
 _LUNG_EXCESS = 0.09
@@ -99,8 +99,11 @@ def first_look(network: DensityNet, image: Floats, *, septa: bool = False) -> Es
 
 def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
     """The log of a quick correction field [z, y, x] from an estimate's density."""
-    scanner = replace(found.scanner(field_mm), views=_DRAFT_VIEWS)
-    activity = solve_activity(image, found.density, scanner)
+    scanner = found.scanner(field_mm)
+    if scanner.tof_ps is None:
+        activity = solve_activity(image, found.density, replace(scanner, views=_DRAFT_VIEWS))
+    else:
+        activity = solve_activity(image, found.density, replace(scanner, views=_TOF_DRAFT_VIEWS), _TOF_DRAFT_PASSES)
     return np.log(correction_field(image, activity) + np.float32(0.01))
 
 

@@ -12,6 +12,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import replaced
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.threads import with_serial_blas
 from photopeak.core.volume import Volume
 from photopeak.models import weights
 from photopeak.models.baselines import highresnet
@@ -48,6 +49,7 @@ def load_model(path: Path | None = None, name: str = "density") -> weights.Model
     return weights.load(name, highresnet.HighResNet, path)
 
 
+@with_serial_blas
 def correct_attenuation(
     image: Volume,
     *,
@@ -89,7 +91,7 @@ def correct_attenuation(
     if model != "density":
         done = correct_to(turned, highresnet.predict(chosen.network, turned), density, scanner)
     elif converged:
-        solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), 3)
+        solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), (12,) * 4)
         done = correct_to(turned, solved, density, scanner)
     else:
         done = correct(turned, density, scanner, part(progress, 0.7, 1))
