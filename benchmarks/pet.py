@@ -32,6 +32,8 @@ from photopeak.models import correct_attenuation
 from tests.support.data import shared
 
 PERCENTILES = (10, 50, 90, 100)
+VIEWS = 192
+"""About a real scanner's. A scan with the correction's own few views would hide the errors that come of them."""
 
 
 def measures(image, twin, phantom):
@@ -56,9 +58,9 @@ def studies(cases, seed):
     bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT]
     for case in range(cases):
         rng = np.random.default_rng([seed, case])
-        phantom, *scanning = pet.random_study(rng, bodies)
+        phantom, scanner, protocol = pet.random_study(rng, bodies)
         if phantom.labels is not None:
-            yield rng, phantom, *scanning
+            yield rng, phantom, replace(scanner, views=VIEWS), protocol
 
 
 def corrected(image, scanner, **options):
