@@ -1,17 +1,12 @@
 """Spreading compiled kernels, which release the GIL, over cores."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 import numba
-from threadpoolctl import threadpool_limits
-
-
-def with_serial_blas[**Arguments, Result](work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Our matrix products are small, and the idle threads of BLAS spin on the cores that the kernels need."""
-    return threadpool_limits.wrap(limits=1, user_api="blas")(work)
 
 
 def thread_count() -> int:
@@ -23,6 +18,15 @@ def thread_count() -> int:
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, as a pool's threads do not survive a fork.
     return ThreadPoolExecutor(thread_count(), thread_name_prefix="kernel")
+
+
+@contextmanager
+def serial_blas() -> Generator[None]:
+    """Our matrix products are small, and the idle threads of BLAS spin on the cores that the kernels need."""
+    from threadpoolctl import threadpool_limits  # Simulation and training run without it.
+
+    with threadpool_limits(limits=1, user_api="blas"):
+        yield
 
 
 def map_each[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

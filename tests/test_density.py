@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 from photopeak.core import arrays
@@ -13,7 +14,7 @@ from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
-from photopeak.models import tensors, weights
+from photopeak.models import correct_attenuation, tensors, weights
 from photopeak.models.density import effect, estimation, loss, task
 from photopeak.models.density.features import FINAL_CHANNELS, WHOLE, of_draft
 from photopeak.models.density.inference import load_model
@@ -39,6 +40,16 @@ def test_the_quick_effect_of_density_is_close_to_the_solved_one(fdg):
     solved, quick = batched(arrays.blur(after - before, 0.7, 0.6, 0.6)), effect.change(batched(before), batched(more))
     assert np.corrcoef(solved.ravel(), quick.ravel())[0, 1] > 0.9
     assert 0.75 < quick.norm() / solved.norm() < 1.25
+
+
+def test_blas_has_one_thread_during_a_correction_and_the_callers_number_after_it(fdg):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    during = set()
+    with threadpool_limits(limits=2, user_api="blas"):
+        correct_attenuation(fdg[0], progress=lambda fraction: during.update(threads()))
+        assert (during, threads()) == ({1}, {2})
 
 
 def test_a_gpus_projector_is_the_cpus():

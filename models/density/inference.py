@@ -12,7 +12,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import replaced
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
-from photopeak.core.threads import with_serial_blas
+from photopeak.core.threads import serial_blas
 from photopeak.core.volume import Volume
 from photopeak.models import weights
 from photopeak.models.baselines import highresnet
@@ -49,7 +49,7 @@ def load_model(path: Path | None = None, name: str = "density") -> weights.Model
     return weights.load(name, highresnet.HighResNet, path)
 
 
-@with_serial_blas
+@serial_blas()
 def correct_attenuation(
     image: Volume,
     *,
