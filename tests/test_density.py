@@ -133,7 +133,7 @@ def test_site_weights_of_earlier_releases_give_what_they_gave(fdg, tmp_path):
     weights.write(tmp_path / "site", stored, {"model": "density"})
 
     network, image = load_model(tmp_path / "site").network, fdg[0].values[10:26]
-    first = estimation.first_look(network, image)
+    first = estimation.first_look(network, image, framed=False)
     log_field = estimation.draft_log_field(image, first, 600)
     features = of_draft(*(torch.from_numpy(one[None]) for one in (image, first.density, log_field)))(WHOLE)[0]
     with torch.no_grad():

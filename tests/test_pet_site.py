@@ -16,7 +16,7 @@ from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
-from photopeak.core.pet.correction import correction_field, solve_activity
+from photopeak.core.pet.correction import correct, correction_field, solve_activity
 from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
 from photopeak.models import correct_attenuation
@@ -168,23 +168,28 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
         cli("process", folder, "--out", tmp_path / "none", "--config", site).refused(figure)
 
 
-def test_a_calibration_of_format_1_keeps_the_correction_that_it_was_made_with(tmp_path, fdg):
+@pytest.mark.parametrize("format_", [1, 2])
+def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, fdg, format_):
     site = config(tmp_path)
     camera.save(tmp_path / "pairs", *uncorrected(fdg, "a"), *corrected(fdg, "a"))
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
-    stored = json.loads(path.read_text()) | {"format": 1}
-    del stored["converged"]
+    stored = json.loads(path.read_text()) | {"format": format_} | ({"converged": False} if format_ == 2 else {})
+    del stored["method"]
     path.write_text(json.dumps(stored))
 
     made = process(tmp_path / "b", *uncorrected(fdg, "b"), config=site)["pet"]
     parameters, image = record(made[0])["parameters"], fdg[0].values
-    assert (made[0].Units, parameters["osem_updates"]) == ("BQML", None)
+    assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
     done = correct_attenuation(fdg[0], scatter_range=(parameters["scatter_fraction"],) * 2)
     network = load_model().network
-    density = estimation.final_look(network, image, estimation.first_look(network, image), 600).density
-    solved = solve_activity(image, density, replace(done.scanner, views=96), passes=(12,) * 4)
-    expected = image * correction_field(image, solved) * stored["bq_per_ml"]
+    found = estimation.final_look(network, image, estimation.first_look(network, image, framed=False), 600)
+    scanner = found.scanner(600, (parameters["scatter_fraction"],) * 2)
+    if format_ == 1:
+        field = correction_field(image, solve_activity(image, found.density, replace(scanner, views=96), (12,) * 4))
+    else:
+        field = correct(image, estimation.with_thinner_lungs(found).density, scanner).field
+    expected = image * field * stored["bq_per_ml"]
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())
 
@@ -215,8 +220,9 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
     whole = path.read_text()
     for text, cause in (
         (whole[:-9], "damaged"),
+        (whole.replace('"method": 3', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 2', '"format": 3'), "later Photopeak"),
+        (whole.replace('"format": 3', '"format": 4'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,16 @@ import numpy as np
 from photopeak.core import calibration
 from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import SECTION_SHAPE
+
+
+class Method(IntEnum):
+    """The forms of the correction. Each has its own scale, so a calibration keeps the one that it was made with."""
+
+    CONVERGED = 1
+    """As the next, but it takes the scanner's OSEM to have converged, and leaves the lungs as estimated."""
+    UNFRAMED = 2
+    """As the next, but the networks see the whole of each slice."""
+    FRAMED = 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +49,7 @@ class Calibration:
     """The standard deviation between the studies' own factors."""
     couch: list[list[float]] | None
     """See `couch.cross_section`."""
-    converged: bool = False
-    """Whether its factor is for a correction that takes the scanner's OSEM to have converged, as in format 1."""
+    method: Method = Method.FRAMED
 
     def save(self, folder: Path) -> Path:
         return calibration.save(folder, "pet", self)
@@ -49,8 +59,8 @@ def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
-    setup, converged = Setup(**stored["setup"]), stored["format"] == 1 or bool(stored["converged"])
-    return Calibration(setup, factor, int(stored["studies"]), stored["spread_percent"], couch, converged)
+    setup, method = Setup(**stored["setup"]), Method(stored["format"] if stored["format"] < 3 else stored["method"])
+    return Calibration(setup, factor, int(stored["studies"]), stored["spread_percent"], couch, method)
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:

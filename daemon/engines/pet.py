@@ -16,6 +16,7 @@ from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.pet import calibration, comparison
+from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.comparison import Departure
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import Scan, read_twin, read_uncorrected
@@ -36,7 +37,7 @@ def assess(request: Request) -> str:
 
 
 def correct(
-    scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress, *, converged: bool = False
+    scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress, *, method: Method = Method.FRAMED
 ) -> Corrected:
     from photopeak.models import correct_attenuation
 
@@ -46,7 +47,7 @@ def correct(
         scatter_range=pet.scatter_fraction_range(scan.header),
         septa=pet.has_septa(scan.header),
         couch=couch,
-        converged=converged,
+        method=method,
         model=options.model,
         weights_path=options.weights,
         progress=progress,
@@ -90,10 +91,8 @@ class Job:
         """With its image, in Bq/mL if there is a calibration."""
         found = self.calibration
         couch = np.array(found.couch, np.float32) if found and found.couch else None
-        converged = found is not None and found.converged
-        self._done = done = self._done or correct(
-            self.scan, self.request.route.pet, couch, progress, converged=converged
-        )
+        method = found.method if found else Method.FRAMED
+        self._done = done = self._done or correct(self.scan, self.request.route.pet, couch, progress, method=method)
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
     def departure(self, twin: Scan, done: Corrected) -> Departure:
@@ -172,7 +171,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     parameters = {
         "scatter_fraction": round(scanner.scatter_fraction, 3),
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
-        "osem_updates": None if found and found.converged else round(scanner.updates),
+        "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),
         "field_mm": round(scanner.field_mm, 1),
         "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),
         "couch": "the site's" if done.site_couch else "estimated",

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from photopeak.core.arrays import Floats, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.couch import body_of
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.models.density import framing
 from photopeak.models.density.features import Features, of_draft, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Network
 
@@ -32,6 +34,8 @@ class Estimate:
     scatter_fraction: float
     tof_ps: float | None
     updates: float
+    frame: framing.Frame = framing.WHOLE_SLICES
+    """What the network was shown. The rest is taken for air."""
 
     def scanner(self, field_mm: float, scatter_range: tuple[float, float] = ANY_SCATTER) -> Scanner:
         """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
@@ -48,23 +52,23 @@ def _estimate(
     network: Network,
     features: Callable[..., Features],
     volumes: list[Floats],
+    frame: framing.Frame,
     *,
     septa: bool,
     mirrored_too: bool = False,
 ) -> Estimate:
-    densities, figures, device = [], [], next(network.parameters()).device
+    density, figures, device = np.zeros_like(volumes[0]), [], next(network.parameters()).device
     for slab, kept in slabs(len(volumes[0]), _LONGEST_SLAB, _MARGIN):
-        make = features(*(torch.from_numpy(one[None, slab]).to(device) for one in volumes))
+        make = features(*(torch.from_numpy(one[frame][None, slab]).to(device) for one in volumes))
         runs = [run for run, _ in slabs(slab.stop - slab.start, _LONGEST_RUN, 0)]
         logits, scalars = network.in_runs(make(run)[0] for run in runs)
         shares = torch.sigmoid(logits)
         if mirrored_too:
             logits, more = network.in_runs(make(run)[0].flip(-1) for run in runs)
             shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
-        densities.append(shares[kept].cpu().numpy() * DENSEST)
+        density[frame][slab][kept] = shares[kept].cpu().numpy() * DENSEST
         figures.append(scalars[kept].cpu().numpy())
     ctypes.CDLL(None).malloc_trim(0)  # The runs leave a heap of small gaps, of no use to the sinograms that follow.
-    density = np.concatenate(densities)
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
     timed = said["tof_sharpness"] > 0.4 and not septa
@@ -74,6 +78,7 @@ def _estimate(
         scatter_fraction=said["scatter_fraction"] / 5,
         tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if timed else None,
         updates=float(np.clip(40 * np.exp(said["log_updates"]), 16, 128)),
+        frame=frame,
     )
 
 
@@ -92,9 +97,13 @@ def widened(image: Floats, field_mm: float) -> tuple[Floats, float]:
     return np.where(radius > edge, image[:, rows, columns] * fade, image), _USUAL_FIELD_MM
 
 
-def first_look(network: DensityNet, image: Floats, *, septa: bool = False) -> Estimate:
+def first_look(network: DensityNet, image: Floats, *, septa: bool = False, framed: bool = True) -> Estimate:
     """No scanner with `septa` has time of flight, whatever the image looks like."""
-    return _estimate(network.draft.eval(), of_uncorrected, [image], septa=septa)
+    look = partial(_estimate, network.draft.eval(), of_uncorrected, [image], septa=septa)
+    if not framed:
+        return look(framing.WHOLE_SLICES)
+    found = look(framing.middle(image.shape[1]))
+    return found if (frame := framing.around(found.density)) == found.frame else look(frame)
 
 
 def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
@@ -114,7 +123,7 @@ def final_look(
 
     def revised(before: Estimate, *, last: bool) -> Estimate:
         volumes = [image, before.density, draft_log_field(image, before, field_mm)]
-        return _estimate(network, of_draft, volumes, septa=septa, mirrored_too=last)
+        return _estimate(network, of_draft, volumes, before.frame, septa=septa, mirrored_too=last)
 
     if network.revises_itself and found.tof_ps is None:
         found = revised(found, last=False)

@@ -9,6 +9,7 @@ import numpy as np
 from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
+from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import replaced
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
@@ -57,7 +58,7 @@ def correct_attenuation(
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
     septa: bool = False,
     couch: Floats | None = None,
-    converged: bool = False,
+    method: Method = Method.FRAMED,
     model: str = "density",
     weights_path: Path | None = None,
     progress: Progress = no_progress,
@@ -66,7 +67,7 @@ def correct_attenuation(
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
     The network's estimate of the scatter fraction is kept within `scatter_range`. No scanner with `septa` has time of
-    flight, whatever the image looks like. `couch` and `converged` are a calibration's.
+    flight, whatever the image looks like. `couch` and `method` are a calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
@@ -74,7 +75,7 @@ def correct_attenuation(
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
     wide, wide_mm = estimation.widened(turned, field_mm)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
-    first = estimation.first_look(network, wide, septa=septa)
+    first = estimation.first_look(network, wide, septa=septa, framed=method >= Method.FRAMED)
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
@@ -85,12 +86,12 @@ def correct_attenuation(
     if model == "density":
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, septa=septa)
-        found = found if converged else estimation.with_thinner_lungs(found)
+        found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
         on_couch = None if couch is None else replaced(found.density, couch)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
     if model != "density":
         done = correct_to(turned, highresnet.predict(chosen.network, turned), density, scanner)
-    elif converged:
+    elif method is Method.CONVERGED:
         solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), (12,) * 4)
         done = correct_to(turned, solved, density, scanner)
     else:

@@ -14,11 +14,12 @@ from photopeak.core.pet.couch import body_of, with_skin
 from photopeak.core.simulation.sets import Case
 from photopeak.models.density import estimation, loss
 from photopeak.models.density.features import WHOLE, of_uncorrected
+from photopeak.models.density.framing import COLUMNS, ROWS
 from photopeak.models.density.network import DensityNet, DraftNet
 from photopeak.models.task import Batch, FirstStage, Samples, Task
 from photopeak.models.tensors import blur
 
-_SLAB, _ROWS, _COLUMNS = 48, 80, 96
+_SLAB = 48
 _DRAFT_SLICES = 24
 
 
@@ -47,10 +48,10 @@ def _scan(rng: Generator, case: Mapping[str, Any]) -> Batch:
     """One sample: the middle of each slice of a slab, perhaps mirrored. A short slab's last slice is repeated."""
     scalars = [case["corrected"], case["scatter_fraction"] * 5, 500 / case["tof_ps"], np.log(case["updates"] / 40)]
     (length, size, _), mirrored = case["image"].shape, rng.random() < 0.4
-    top, left = np.clip((size - _ROWS) // 2 + rng.integers(-8, 9), 0, size - _ROWS), rng.integers(size - _COLUMNS + 1)
+    top, left = np.clip((size - ROWS) // 2 + rng.integers(-8, 9), 0, size - ROWS), rng.integers(size - COLUMNS + 1)
 
     def framed(volume: Tensor) -> Tensor:
-        volume = volume[:_SLAB, top : top + _ROWS, left : left + _COLUMNS]
+        volume = volume[:_SLAB, top : top + ROWS, left : left + COLUMNS]
         volume = torch.cat([volume, volume[-1:].expand(_SLAB - length, -1, -1)]) if length < _SLAB else volume
         return (volume.flip(-1) if mirrored else volume).float()[None]
 
