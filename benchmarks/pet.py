@@ -22,7 +22,7 @@ from photopeak.core.arrays import blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.comparison import departure
 from photopeak.core.pet.correction import correct
-from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
 from photopeak.core.simulation import examples, pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
 from photopeak.core.simulation.objects import sphere
@@ -126,15 +126,18 @@ def accuracy(cases=150, model="density", weights=None):
         )
         kind = ("corrected " if protocol.corrected else "") + ("TOF" if scanner.tof_ps else "no TOF")
         seen[kind] += 1
+        options = {"model": model, "weights_path": weights and Path(weights)}
         try:
-            done, after = corrected(image, scanner, model=model, weights_path=weights and Path(weights))
+            done, after = corrected(image, scanner, **options)
         except InputError as error:
             refused[f"{kind}: {str(error)[:40]}"] += 1
             continue
+        told = corrected(image, scanner, timing=Timing(True, scanner.tof_ps), **options)[1] if scanner.tof_ps else after
         best = image * correct(image, phantom.density, done.scanner).field
         rows[kind].append(
             {"mape_before": measures(image, twin, phantom)["mape"]}
             | measures(after, twin, phantom)
+            | {"mape_known_timing": measures(told, twin, phantom)["mape"]}
             | {"mape_true_density": measures(best, twin, phantom)["mape"]}
             | {"misfit": done.resimulation_error_percent}
             | {"departure_ml": departure(done.image, examples.placed(twin, VOXEL_MM), done.density).millilitres}

@@ -1,4 +1,4 @@
-"""Isotopes, cameras and collimators."""
+"""Isotopes, cameras and their collimators, and PET scanners."""
 
 import re
 import tomllib
@@ -51,9 +51,19 @@ class Camera(Table):
         )
 
 
+class PetScanner(Table):
+    model: Texts
+    tof_ps: float = Field(ge=150, le=750)
+    """Its timing resolution, FWHM."""
+
+
 class Equipment(Table):
     isotopes: dict[str, Isotope] = {}
     cameras: dict[str, Camera] = {}
+    pet_scanners: dict[str, PetScanner] = {}
+
+    def tof_ps_of(self, model: str) -> float | None:
+        return next((one.tof_ps for one in self.pet_scanners.values() if fits(model, one.model)), None)
 
     def cameras_like(self, manufacturer: str, model: str) -> dict[str, Camera]:
         """Every entry that matches, the most specific first."""

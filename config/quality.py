@@ -30,6 +30,7 @@ FIGURES = {
     "fit_error": Figure("Misfit to the measured views", "%", "fit", flag=20),
     "synthesis_error": Figure("Synthesis error on withheld views", "%", "synthesis", flag=35),
     "resimulation_error": Figure("Misfit of the re-simulated input", "%", "fit", flag=12, hold=25),
+    "tof_mismatch": Figure("The image's time of flight against the header's", "%", "TOF", hold=75),
     "mass_of_weight": Figure("Mass in view against the patient's weight", "%", "mass", flag=115, hold=160),
     "activity_of_dose": Figure("Activity in view against the injected dose", "%", "activity", flag=105, hold=140),
     "mean_suv": Figure("Mean SUV of the body in view", "g/mL", "activity", flag=0.25, hold=0.1, low_is_bad=True),

@@ -18,7 +18,7 @@ from pydantic import (
 
 from photopeak.config import rules
 from photopeak.config.base import Place, Table, Texts, listed
-from photopeak.config.equipment import Camera, Energies, Equipment, Isotope, built_in
+from photopeak.config.equipment import Camera, Energies, Equipment, Isotope, PetScanner, built_in
 from photopeak.config.quality import SiteLimits
 
 
@@ -182,12 +182,14 @@ class Settings(Table):
     )
     isotopes: dict[str, Isotope] = {}
     cameras: dict[str, Camera] = {}
+    pet_scanners: dict[str, PetScanner] = {}
 
     @cached_property
     def equipment(self) -> Equipment:
         """The site's entries, then the built-in ones that they do not replace."""
         cameras = self.cameras | built_in().cameras | self.cameras
-        return Equipment(isotopes=built_in().isotopes | self.isotopes, cameras=cameras)
+        scanners = self.pet_scanners | built_in().pet_scanners | self.pet_scanners
+        return Equipment(isotopes=built_in().isotopes | self.isotopes, cameras=cameras, pet_scanners=scanners)
 
     @property
     def calibrations_dir(self) -> Path:

@@ -21,13 +21,8 @@ from photopeak.models import correct_attenuation
 from tests.support import camera, validation
 from tests.support.camera import make
 from tests.support.data import shared
-from tests.support.running import cli, inspect, record, refusal, results
-
-
-def percent_error(found, phantom):
-    found, truth = ndimage.gaussian_filter(found, 1.2), ndimage.gaussian_filter(phantom.activity, 1.3)
-    body = phantom.activity > 0.3
-    return 100 * np.abs(found[body] * truth[body].sum() / found[body].sum() / truth[body] - 1).mean()
+from tests.support.pet import percent_error
+from tests.support.running import cli, inspect, refusal, results
 
 
 def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):
@@ -48,19 +43,6 @@ def test_the_tapering_ends_of_the_lungs_are_not_taken_for_tissue():
     lung = ndimage.binary_erosion((phantom.density < 0.3) & (phantom.activity > 0.3))
     found = correct_attenuation(image).density.values
     assert (found[lung] < 0.6).mean() > 0.97
-
-
-def test_time_of_flight_is_seen_in_the_image_unless_the_header_says_septa(tmp_path):
-    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=400, views=48)
-    image = examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25)
-    for collimator, expected in (("NONE", pytest.approx(400, abs=150)), ("RING", None)):
-        slices = simulated.pet_slices("s", "NAC", image, camera.STARTED)
-        _all(CollimatorType=collimator)(slices)
-        camera.save(tmp_path / collimator, *slices)
-        assert (
-            cli("process", tmp_path / collimator, "--out", out := tmp_path / f"{collimator}-out", "--release").code == 0
-        )
-        assert record(results(out)["pet"][0])["parameters"]["tof_ps"] == expected
 
 
 @pytest.mark.parametrize(("iterations", "subsets"), [(2, 12), (4, 24)])

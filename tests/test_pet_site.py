@@ -1,6 +1,5 @@
 """PET with a site's own data: Enhanced objects, calibration, the CT-corrected twin and evaluation."""
 
-import copy
 import json
 import re
 from dataclasses import replace
@@ -13,42 +12,19 @@ from highdicom.legacy import LegacyConvertedEnhancedPETImage
 from pydicom import uid
 
 from photopeak.core.dicom import simulated
-from photopeak.core.dicom.pet_writing import as_slices
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
 from photopeak.core.pet.correction import correct, correction_field, solve_activity
 from photopeak.core.simulation import examples
-from photopeak.core.volume import Volume
 from photopeak.models import correct_attenuation
 from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
 from photopeak.models.density.inference import load_model
 from tests.support import camera, validation
-from tests.support.camera import STARTED, make
+from tests.support.camera import STARTED
 from tests.support.peers import ENGINES, Node, toml
+from tests.support.pet import BQ_PER_ML, corrected, enhanced, uncorrected
 from tests.support.running import cli, inspect, process, record, refusal, results
-
-BQ_PER_ML = 1000
-"""An SUV of 1, as the scan starts one half-life after 140 MBq went into 70 kg."""
-
-
-def injected(slices):
-    for one in slices:
-        drug = make(RadionuclideTotalDose=140e6, RadionuclideHalfLife=3600, RadiopharmaceuticalStartTime="090000")
-        one.update(
-            {"PatientWeight": 70, "RadiopharmaceuticalInformationSequence": [drug], "ActualFrameDuration": 120000}
-        )
-    return slices
-
-
-def uncorrected(fdg, study, scale=1.0):
-    return injected(simulated.pet_slices(study, "NAC", Volume(fdg[0].values * scale, fdg[0].affine), STARTED))
-
-
-def corrected(fdg, study, change=1.0):
-    truth = examples.placed(fdg[1].activity * change * BQ_PER_ML, fdg[1].voxel_mm)
-    headers = simulated.pet_slices(study, "AC", truth, STARTED)
-    return injected(as_slices(headers, truth, units="BQML", corrections=["DECY", "ATTN", "SCAT"], started=STARTED))
 
 
 def config(folder, **options):
@@ -60,59 +36,6 @@ def config(folder, **options):
 def values(slices):
     slices = sorted(slices, key=lambda one: one.ImagePositionPatient[2])
     return np.stack([one.pixel_array * float(one.RescaleSlope) for one in slices])
-
-
-def enhanced(slices, *, attenuation="NO", flavour="WHOLE_BODY"):
-    """The same image as one Enhanced PET object, head first, with its dose in MBq and its scale in a mapping."""
-    made, slices = copy.deepcopy(slices[0]), slices[::-1]
-    of_slices = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
-    of_classic = ("Units", "CorrectedImage", "SeriesType", "DecayCorrection", "NumberOfSlices", "AcquisitionTime")
-    for keyword in (*of_slices, *of_classic, "ImageIndex", "FrameReferenceTime", "DecayFactor"):
-        delattr(made, keyword)
-    units = make(CodeValue="Bq/ml", CodingSchemeDesignator="UCUM", CodeMeaning="Becquerels/milliliter")
-    frames = [
-        make(
-            PlanePositionSequence=[make(ImagePositionPatient=one.ImagePositionPatient)],
-            PixelValueTransformationSequence=[make(RescaleSlope=1, RescaleIntercept=0, RescaleType="US")],
-            RealWorldValueMappingSequence=[
-                make(
-                    RealWorldValueSlope=float(one.RescaleSlope),
-                    RealWorldValueIntercept=0.0,
-                    MeasurementUnitsCodeSequence=[units],
-                )
-            ],
-            FrameContentSequence=[make(FrameAcquisitionDateTime="20260302100000", FrameAcquisitionDuration=12e4)],
-        )
-        for one in slices
-    ]
-    shared = make(
-        PixelMeasuresSequence=[make(PixelSpacing=slices[0].PixelSpacing, SliceThickness=6.25)],
-        PlaneOrientationSequence=[make(ImageOrientationPatient=slices[0].ImageOrientationPatient)],
-    )
-    drug = make(
-        RadiopharmaceuticalAgentNumber=1,
-        RadionuclideCodeSequence=[make(CodeValue="77004003", CodingSchemeDesignator="SCT", CodeMeaning="^18^Fluorine")],
-        RadionuclideTotalDose=140,
-        RadionuclideHalfLife=3600,
-        RadiopharmaceuticalStartDateTime="20260302090000",
-    )
-    made.update(
-        make(
-            SOPClassUID=uid.EnhancedPETImageStorage,
-            ImageType=["ORIGINAL", "PRIMARY", flavour, "NONE"],
-            SeriesTime="113000",
-            NumberOfFrames=len(frames),
-            PerFrameFunctionalGroupsSequence=frames,
-            SharedFunctionalGroupsSequence=[shared],
-            RadiopharmaceuticalInformationSequence=[drug],
-            AttenuationCorrected=attenuation,
-            ScatterCorrected=attenuation,
-            DecayCorrected="YES",
-            DecayCorrectionDateTime="20260302100000",
-            PixelData=b"".join(one.PixelData for one in slices),
-        )
-    )
-    return made
 
 
 def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):
@@ -175,7 +98,7 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
     stored = json.loads(path.read_text()) | {"format": format_} | ({"converged": False} if format_ == 2 else {})
-    del stored["method"]
+    del stored["method"], stored["tof_ps"]
     path.write_text(json.dumps(stored))
 
     made = process(tmp_path / "b", *uncorrected(fdg, "b"), config=site)["pet"]
@@ -220,6 +143,7 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
     whole = path.read_text()
     for text, cause in (
         (whole[:-9], "damaged"),
+        (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
         (whole.replace('"method": 3', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
         (whole.replace('"format": 3', '"format": 4'), "later Photopeak"),

@@ -38,7 +38,7 @@ _UNITS = {
     "g/ml{suvbw}": "GML",
     "{suvbw}g/ml": "GML",
 }
-ONLY_ENHANCED = (*_CORRECTIONS, "ReferencedFrameNumber")
+ONLY_ENHANCED = (*_CORRECTIONS, "ReferencedFrameNumber", "TimeOfFlightInformationUsed")
 """What a slice keeps of its origin, and no classic object may hold."""
 
 
@@ -77,6 +77,8 @@ def _common(dataset: Dataset) -> Dataset:
     stated = {keyword: tags.text(dataset, keyword) for keyword in _CORRECTIONS if keyword in dataset}
     if stated:
         put(common, **stated, CorrectedImage=[_CORRECTIONS[key] for key, value in stated.items() if value == "YES"])
+    if timed := tags.text(dataset, "TimeOfFlightInformationUsed"):
+        put(common, TimeOfFlightInformationUsed=timed)
     flavour = "".join(tags.words(dataset, "ImageType")[2:3])
     kind = "GATED" if "GATED" in flavour else flavour if flavour == "DYNAMIC" else "STATIC"
     put(common, SeriesType=tags.words(dataset, "SeriesType") or [kind, "IMAGE"], NumberOfSlices=dataset.NumberOfFrames)

@@ -10,6 +10,11 @@ from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
 
 _NAMED_UNCORRECTED = re.compile(r"(?<![A-Z])(NAC|NO[N]?[ _-]?(AC|ATT\w*)|UNCORR\w*)(?![A-Z])")
+_DENIES_TOF = re.compile(r"(?<![A-Z])(NON?|WITHOUT)[ _-]?TOF|TOF[ _:=-]*(OFF|NO|FALSE)\b")
+_NAMES_TOF = re.compile(r"TOF|-TF\b|\b(VP|QC)FX")
+"""Siemens' `PSF+TOF 2i21s`, Philips' `BLOB-OS-TF` and GE's `VPFX`."""
+_NAMES_ANOTHER = re.compile(r"^(OSEM[23]D|PSF) \d+I\d+S$|RAMLA|\b(VP|QC)HD")
+"""The same makers' methods that have no time of flight."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,16 @@ def quarter_turns_to_couch(header: Dataset) -> int:
 
 def has_septa(header: Dataset) -> bool:
     return tags.text(header, "CollimatorType") == "RING"
+
+
+def has_time_of_flight(header: Dataset) -> bool | None:
+    """Whether the reconstruction used it, if the header says. A scanner that has it often leaves it out of this one."""
+    method = tags.text(header, "ReconstructionMethod").upper()
+    if has_septa(header) or tags.text(header, "TimeOfFlightInformationUsed") == "FALSE" or _DENIES_TOF.search(method):
+        return False
+    if tags.text(header, "TimeOfFlightInformationUsed") == "TRUE" or _NAMES_TOF.search(method):
+        return True
+    return False if _NAMES_ANOTHER.search(method) else None
 
 
 def scatter_fraction_range(header: Dataset) -> tuple[float, float]:

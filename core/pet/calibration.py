@@ -50,6 +50,8 @@ class Calibration:
     couch: list[list[float]] | None
     """See `couch.cross_section`."""
     method: Method = Method.FRAMED
+    tof_ps: float | None = None
+    """The scanner's timing resolution, if that was known when the factor was measured. The scale depends on it."""
 
     def save(self, folder: Path) -> Path:
         return calibration.save(folder, "pet", self)
@@ -57,10 +59,13 @@ class Calibration:
 
 def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
+    method, tof_ps = (stored["method"], stored["tof_ps"]) if stored["format"] >= 3 else (stored["format"], None)
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
-    setup, method = Setup(**stored["setup"]), Method(stored["format"] if stored["format"] < 3 else stored["method"])
-    return Calibration(setup, factor, int(stored["studies"]), stored["spread_percent"], couch, method)
+    if tof_ps is not None and not 0 < tof_ps < np.inf:
+        raise ValueError
+    setup, studies = Setup(**stored["setup"]), int(stored["studies"])
+    return Calibration(setup, factor, studies, stored["spread_percent"], couch, Method(method), tof_ps)
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:

@@ -29,6 +29,17 @@ def _factors(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """What is known of a scan's time of flight. What is None is judged from the image."""
+
+    used: bool | None = None
+    resolution_ps: float | None = None
+
+
+UNKNOWN_TIMING = Timing()
+
+
+@dataclass(frozen=True)
 class Scanner:
     """Sinograms are [view, time bin, bin, z], and volumes [z, y, x] with `size` voxels a side."""
 

@@ -11,13 +11,14 @@ import numpy as np
 from photopeak.config.quality import judge
 from photopeak.config.settings import PetOptions
 from photopeak.core.arrays import Floats, Progress
-from photopeak.core.dicom import pet, pet_writing, suv
+from photopeak.core.dicom import pet, pet_writing, suv, tags
 from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.pet import calibration, comparison
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.comparison import Departure
+from photopeak.core.pet.scanner import Timing
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import Scan, read_twin, read_uncorrected
 from photopeak.daemon.engines.sheet import Sheet
@@ -37,7 +38,12 @@ def assess(request: Request) -> str:
 
 
 def correct(
-    scan: Scan, options: PetOptions, couch: Floats | None, progress: Progress, *, method: Method = Method.FRAMED
+    scan: Scan,
+    options: PetOptions,
+    couch: Floats | None,
+    tof_ps: float | None,
+    progress: Progress,
+    method: Method = Method.FRAMED,
 ) -> Corrected:
     from photopeak.models import correct_attenuation
 
@@ -45,7 +51,7 @@ def correct(
         scan.image,
         quarter_turns=pet.quarter_turns_to_couch(scan.header),
         scatter_range=pet.scatter_fraction_range(scan.header),
-        septa=pet.has_septa(scan.header),
+        timing=Timing(pet.has_time_of_flight(scan.header), tof_ps),
         couch=couch,
         method=method,
         model=options.model,
@@ -78,6 +84,15 @@ class Job:
         return calibration.find(self.request.settings.calibrations_dir, self.setup)
 
     @cached_property
+    def listed_tof_ps(self) -> float | None:
+        return self.request.settings.equipment.tof_ps_of(tags.text(self.scan.header, "ManufacturerModelName"))
+
+    @cached_property
+    def tof_ps(self) -> float | None:
+        """The scanner's timing resolution, if it is known."""
+        return self.calibration.tof_ps if self.calibration else self.listed_tof_ps
+
+    @cached_property
     def twin(self) -> Scan | None:
         return read_twin(self.request.series, self.scan, self.request.related)
 
@@ -85,14 +100,18 @@ class Job:
     def key(self) -> str:
         route, scan = self.request.route, self.scan
         outputs = (route.pet.density_map, route.report)
-        return fingerprint(scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, outputs)
+        return fingerprint(
+            scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, self.tof_ps, outputs
+        )
 
     def corrected(self, progress: Progress) -> tuple[Corrected, Volume]:
         """With its image, in Bq/mL if there is a calibration."""
         found = self.calibration
         couch = np.array(found.couch, np.float32) if found and found.couch else None
         method = found.method if found else Method.FRAMED
-        self._done = done = self._done or correct(self.scan, self.request.route.pet, couch, progress, method=method)
+        self._done = done = self._done or correct(
+            self.scan, self.request.route.pet, couch, self.tof_ps, progress, method
+        )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
     def departure(self, twin: Scan, done: Corrected) -> Departure:
@@ -135,6 +154,8 @@ def _correction(job: Job, progress: Progress) -> Result:
 
 def _figures(job: Job, done: Corrected, image: Volume) -> dict[str, float]:
     figures, weight_kg = {"resimulation_error": done.resimulation_error_percent}, suv.weight_kg(job.scan.header)
+    if pet.has_time_of_flight(job.scan.header) is not None and not pet.has_septa(job.scan.header):
+        figures["tof_mismatch"] = done.tof_mismatch_percent
     if weight_kg:
         figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
     if job.calibration and (dose_bq := suv.dose_bq(job.scan.header, job.scan.started)):
@@ -171,6 +192,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     parameters = {
         "scatter_fraction": round(scanner.scatter_fraction, 3),
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
+        "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.tof_ps else "the image"),
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),
         "field_mm": round(scanner.field_mm, 1),
         "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),

@@ -11,7 +11,7 @@ import torch
 from photopeak.core.arrays import Floats, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.couch import body_of
-from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.models.density import framing
 from photopeak.models.density.features import Features, of_draft, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Network
@@ -21,6 +21,8 @@ _LONGEST_SLAB, _MARGIN = 352, 8
 _LONGEST_RUN = 12
 _DRAFT_VIEWS, _TOF_DRAFT_VIEWS, _TOF_DRAFT_PASSES = 48, 32, (8, 4)
 _WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
+_LEAST_SHARPNESS = 0.8
+"""The `tof_sharpness` of the slowest scanner that has time of flight. Without it, that is 0."""
 ANY_SCATTER = (0.03, 0.5)
 _LUNG_EXCESS = 0.09
 """The share of the lungs' density whose removal leaves the least error in them, on simulated bodies."""
@@ -34,6 +36,8 @@ class Estimate:
     scatter_fraction: float
     tof_ps: float | None
     updates: float
+    looks_timed: float = 0.0
+    """From 0 for an image that plainly has no time of flight, to 1 for one that plainly has."""
     frame: framing.Frame = framing.WHOLE_SLICES
     """What the network was shown. The rest is taken for air."""
 
@@ -54,7 +58,7 @@ def _estimate(
     volumes: list[Floats],
     frame: framing.Frame,
     *,
-    septa: bool,
+    timing: Timing,
     mirrored_too: bool = False,
 ) -> Estimate:
     density, figures, device = np.zeros_like(volumes[0]), [], next(network.parameters()).device
@@ -71,13 +75,16 @@ def _estimate(
     ctypes.CDLL(None).malloc_trim(0)  # The runs leave a heap of small gaps, of no use to the sinograms that follow.
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
-    timed = said["tof_sharpness"] > 0.4 and not septa
+    looks_timed = float(np.clip(said["tof_sharpness"] / _LEAST_SHARPNESS, 0, 1))
+    timed = looks_timed > 0.5 if timing.used is None else timing.used
+    tof_ps = timing.resolution_ps or float(np.clip(500 / max(said["tof_sharpness"], 0.1), 200, 620))
     return Estimate(
         density,
         chance_corrected=float(torch.sigmoid(torch.tensor(said["corrected_logit"]))),
         scatter_fraction=said["scatter_fraction"] / 5,
-        tof_ps=float(np.clip(500 / said["tof_sharpness"], 200, 620)) if timed else None,
+        tof_ps=tof_ps if timed else None,
         updates=float(np.clip(40 * np.exp(said["log_updates"]), 16, 128)),
+        looks_timed=looks_timed,
         frame=frame,
     )
 
@@ -97,9 +104,8 @@ def widened(image: Floats, field_mm: float) -> tuple[Floats, float]:
     return np.where(radius > edge, image[:, rows, columns] * fade, image), _USUAL_FIELD_MM
 
 
-def first_look(network: DensityNet, image: Floats, *, septa: bool = False, framed: bool = True) -> Estimate:
-    """No scanner with `septa` has time of flight, whatever the image looks like."""
-    look = partial(_estimate, network.draft.eval(), of_uncorrected, [image], septa=septa)
+def first_look(network: DensityNet, image: Floats, *, timing: Timing = UNKNOWN_TIMING, framed: bool = True) -> Estimate:
+    look = partial(_estimate, network.draft.eval(), of_uncorrected, [image], timing=timing)
     if not framed:
         return look(framing.WHOLE_SLICES)
     found = look(framing.middle(image.shape[1]))
@@ -117,13 +123,13 @@ def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
 
 
 def final_look(
-    network: DensityNet, image: Floats, found: Estimate, field_mm: float, *, septa: bool = False
+    network: DensityNet, image: Floats, found: Estimate, field_mm: float, *, timing: Timing = UNKNOWN_TIMING
 ) -> Estimate:
     """The first look, revised by what it does to the image. Without time of flight it is revised twice."""
 
     def revised(before: Estimate, *, last: bool) -> Estimate:
         volumes = [image, before.density, draft_log_field(image, before, field_mm)]
-        return _estimate(network, of_draft, volumes, before.frame, septa=septa, mirrored_too=last)
+        return _estimate(network, of_draft, volumes, before.frame, timing=timing, mirrored_too=last)
 
     if network.revises_itself and found.tof_ps is None:
         found = revised(found, last=False)

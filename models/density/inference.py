@@ -12,7 +12,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import replaced
-from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.threads import serial_blas
 from photopeak.core.volume import Volume
 from photopeak.models import weights
@@ -34,6 +34,8 @@ class Corrected:
     site_couch: bool
     """Whether the couch that was given took the estimated one's place."""
     resimulation_error_percent: float
+    tof_mismatch_percent: float
+    """From 0 if the image agrees with `scanner` on whether there was time of flight, to 100 if it plainly differs."""
 
     @property
     def mass_kg(self) -> float:
@@ -56,7 +58,7 @@ def correct_attenuation(
     *,
     quarter_turns: int = 0,
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
-    septa: bool = False,
+    timing: Timing = UNKNOWN_TIMING,
     couch: Floats | None = None,
     method: Method = Method.FRAMED,
     model: str = "density",
@@ -66,8 +68,8 @@ def correct_attenuation(
     """Correct an uncorrected PET image for attenuation and scatter.
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
-    The network's estimate of the scatter fraction is kept within `scatter_range`. No scanner with `septa` has time of
-    flight, whatever the image looks like. `couch` and `method` are a calibration's.
+    The network's estimate of the scatter fraction is kept within `scatter_range`. What `timing` states is taken over
+    what the image looks like. `couch` and `method` are a calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
@@ -75,7 +77,7 @@ def correct_attenuation(
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
     wide, wide_mm = estimation.widened(turned, field_mm)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
-    first = estimation.first_look(network, wide, septa=septa, framed=method >= Method.FRAMED)
+    first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
@@ -85,7 +87,7 @@ def correct_attenuation(
     found, on_couch = first, None
     if model == "density":
         progress(0.1)
-        found = estimation.final_look(network, wide, first, wide_mm, septa=septa)
+        found = estimation.final_look(network, wide, first, wide_mm, timing=timing)
         found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
         on_couch = None if couch is None else replaced(found.density, couch)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
@@ -107,8 +109,9 @@ def correct_attenuation(
         values = np.exp(values, out=values) if done.steep else values
         return np.maximum(np.multiply(values, one.values, out=values), 0, out=values)
 
+    mismatch = 100 * abs(first.looks_timed - (scanner.tof_ps is not None))
     return Corrected(
-        image.while_upright(multiplied), placed, scanner, chosen, on_couch is not None, done.misfit_percent
+        image.while_upright(multiplied), placed, scanner, chosen, on_couch is not None, done.misfit_percent, mismatch
     )
 
 

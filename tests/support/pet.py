@@ -1,0 +1,94 @@
+"""PET series made from an uncorrected image and its phantom."""
+
+import copy
+
+import numpy as np
+from pydicom import uid
+from scipy import ndimage
+
+from photopeak.core.dicom import simulated
+from photopeak.core.dicom.pet_writing import as_slices
+from photopeak.core.simulation import examples
+from photopeak.core.volume import Volume
+from tests.support.camera import STARTED, make
+
+BQ_PER_ML = 1000
+"""An SUV of 1, as the scan starts one half-life after 140 MBq went into 70 kg."""
+
+
+def injected(slices):
+    for one in slices:
+        drug = make(RadionuclideTotalDose=140e6, RadionuclideHalfLife=3600, RadiopharmaceuticalStartTime="090000")
+        one.update(
+            {"PatientWeight": 70, "RadiopharmaceuticalInformationSequence": [drug], "ActualFrameDuration": 120000}
+        )
+    return slices
+
+
+def uncorrected(fdg, study, scale=1.0):
+    return injected(simulated.pet_slices(study, "NAC", Volume(fdg[0].values * scale, fdg[0].affine), STARTED))
+
+
+def corrected(fdg, study, change=1.0):
+    truth = examples.placed(fdg[1].activity * change * BQ_PER_ML, fdg[1].voxel_mm)
+    headers = simulated.pet_slices(study, "AC", truth, STARTED)
+    return injected(as_slices(headers, truth, units="BQML", corrections=["DECY", "ATTN", "SCAT"], started=STARTED))
+
+
+def enhanced(slices, *, attenuation="NO", flavour="WHOLE_BODY"):
+    """The same image as one Enhanced PET object, head first, with its dose in MBq and its scale in a mapping."""
+    made, slices = copy.deepcopy(slices[0]), slices[::-1]
+    of_slices = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
+    of_classic = ("Units", "CorrectedImage", "SeriesType", "DecayCorrection", "NumberOfSlices", "AcquisitionTime")
+    for keyword in (*of_slices, *of_classic, "ImageIndex", "FrameReferenceTime", "DecayFactor"):
+        delattr(made, keyword)
+    units = make(CodeValue="Bq/ml", CodingSchemeDesignator="UCUM", CodeMeaning="Becquerels/milliliter")
+    frames = [
+        make(
+            PlanePositionSequence=[make(ImagePositionPatient=one.ImagePositionPatient)],
+            PixelValueTransformationSequence=[make(RescaleSlope=1, RescaleIntercept=0, RescaleType="US")],
+            RealWorldValueMappingSequence=[
+                make(
+                    RealWorldValueSlope=float(one.RescaleSlope),
+                    RealWorldValueIntercept=0.0,
+                    MeasurementUnitsCodeSequence=[units],
+                )
+            ],
+            FrameContentSequence=[make(FrameAcquisitionDateTime="20260302100000", FrameAcquisitionDuration=12e4)],
+        )
+        for one in slices
+    ]
+    shared = make(
+        PixelMeasuresSequence=[make(PixelSpacing=slices[0].PixelSpacing, SliceThickness=6.25)],
+        PlaneOrientationSequence=[make(ImageOrientationPatient=slices[0].ImageOrientationPatient)],
+    )
+    drug = make(
+        RadiopharmaceuticalAgentNumber=1,
+        RadionuclideCodeSequence=[make(CodeValue="77004003", CodingSchemeDesignator="SCT", CodeMeaning="^18^Fluorine")],
+        RadionuclideTotalDose=140,
+        RadionuclideHalfLife=3600,
+        RadiopharmaceuticalStartDateTime="20260302090000",
+    )
+    made.update(
+        make(
+            SOPClassUID=uid.EnhancedPETImageStorage,
+            ImageType=["ORIGINAL", "PRIMARY", flavour, "NONE"],
+            SeriesTime="113000",
+            NumberOfFrames=len(frames),
+            PerFrameFunctionalGroupsSequence=frames,
+            SharedFunctionalGroupsSequence=[shared],
+            RadiopharmaceuticalInformationSequence=[drug],
+            AttenuationCorrected=attenuation,
+            ScatterCorrected=attenuation,
+            DecayCorrected="YES",
+            DecayCorrectionDateTime="20260302100000",
+            PixelData=b"".join(one.PixelData for one in slices),
+        )
+    )
+    return made
+
+
+def percent_error(found, phantom):
+    found, truth = ndimage.gaussian_filter(found, 1.2), ndimage.gaussian_filter(phantom.activity, 1.3)
+    body = phantom.activity > 0.3
+    return 100 * np.abs(found[body] * truth[body].sum() / found[body].sum() / truth[body] - 1).mean()
