@@ -59,7 +59,7 @@ def _look(request: Request) -> _Look:
     if found := read_density(request.series, request.related, on_working_grid(job.scan.image.upright())[0].grid):
         density = found[0].values[found[1].start : found[1].stop]
         section = couch.cross_section(np.rot90(density, pet.quarter_turns_to_couch(job.scan.header), (1, 2)))
-    return _Look(job.setup, section, job.listed_tof_ps)
+    return _Look(job.setup, section, job.listed_timing.resolution_ps)
 
 
 def _factor(request: Request, section: Floats | None, progress: Progress) -> float:
@@ -68,6 +68,6 @@ def _factor(request: Request, section: Floats | None, progress: Progress) -> flo
         raise InputError("It has no CT-corrected twin in Bq/mL. Add it, or leave this study out.")
     if tags.text(twin.header, "DecayCorrection") != tags.text(job.scan.header, "DecayCorrection"):
         raise InputError("It and its twin differ in decay correction. Reconstruct both with the same.")
-    done = engine.correct(job.scan, request.route.pet, section, job.listed_tof_ps, progress)
+    done = engine.correct(job.scan, request.route.pet, section, job.listed_timing, progress)
     ours, theirs, body = comparison.overlap(done.image, reference, done.density)
     return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))

@@ -8,6 +8,7 @@ import pytest
 from photopeak.config.equipment import built_in
 from photopeak.core.dicom import enhanced_pet
 from photopeak.core.dicom.pet import has_time_of_flight
+from photopeak.core.errors import InputError
 from photopeak.core.pet.scanner import Scanner, Timing
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.pet import Protocol, scan
@@ -84,6 +85,11 @@ def test_the_image_decides_if_the_header_is_silent_but_never_behind_septa(tmp_pa
 def test_a_known_resolution_gives_a_better_image(timed):
     judged, known = (correct_attenuation(timed[0], timing=one).image.values for one in (Timing(), Timing(True, 215)))
     assert percent_error(known, timed[1]) < 0.95 * percent_error(judged, timed[1])
+
+
+def test_a_resolution_in_nanoseconds_is_refused():
+    with pytest.raises(InputError, match="150 to 750 ps"):
+        Timing(True, 0.375)
 
 
 def test_a_scanners_resolution_is_used_only_for_its_series_with_time_of_flight(tmp_path, fdg, timed):

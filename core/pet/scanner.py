@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur, gaussian_matrix, mix
+from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
@@ -34,6 +35,10 @@ class Timing:
 
     used: bool | None = None
     resolution_ps: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.resolution_ps is not None and not 150 <= self.resolution_ps <= 750:
+            raise InputError(f"A timing resolution of {self.resolution_ps} is no scanner's. Give 150 to 750 ps, FWHM.")
 
 
 UNKNOWN_TIMING = Timing()

@@ -41,7 +41,7 @@ def correct(
     scan: Scan,
     options: PetOptions,
     couch: Floats | None,
-    tof_ps: float | None,
+    timing: Timing,
     progress: Progress,
     method: Method = Method.FRAMED,
 ) -> Corrected:
@@ -51,7 +51,7 @@ def correct(
         scan.image,
         quarter_turns=pet.quarter_turns_to_couch(scan.header),
         scatter_range=pet.scatter_fraction_range(scan.header),
-        timing=Timing(pet.has_time_of_flight(scan.header), tof_ps),
+        timing=timing,
         couch=couch,
         method=method,
         model=options.model,
@@ -84,13 +84,14 @@ class Job:
         return calibration.find(self.request.settings.calibrations_dir, self.setup)
 
     @cached_property
-    def listed_tof_ps(self) -> float | None:
-        return self.request.settings.equipment.tof_ps_of(tags.text(self.scan.header, "ManufacturerModelName"))
+    def listed_timing(self) -> Timing:
+        model = tags.text(self.scan.header, "ManufacturerModelName")
+        return Timing(pet.has_time_of_flight(self.scan.header), self.request.settings.equipment.tof_ps_of(model))
 
     @cached_property
-    def tof_ps(self) -> float | None:
-        """The scanner's timing resolution, if it is known."""
-        return self.calibration.tof_ps if self.calibration else self.listed_tof_ps
+    def timing(self) -> Timing:
+        found = self.calibration
+        return Timing(self.listed_timing.used, found.tof_ps) if found else self.listed_timing
 
     @cached_property
     def twin(self) -> Scan | None:
@@ -101,7 +102,7 @@ class Job:
         route, scan = self.request.route, self.scan
         outputs = (route.pet.density_map, route.report)
         return fingerprint(
-            scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, self.tof_ps, outputs
+            scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, self.timing, outputs
         )
 
     def corrected(self, progress: Progress) -> tuple[Corrected, Volume]:
@@ -110,7 +111,7 @@ class Job:
         couch = np.array(found.couch, np.float32) if found and found.couch else None
         method = found.method if found else Method.FRAMED
         self._done = done = self._done or correct(
-            self.scan, self.request.route.pet, couch, self.tof_ps, progress, method
+            self.scan, self.request.route.pet, couch, self.timing, progress, method
         )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
@@ -154,7 +155,7 @@ def _correction(job: Job, progress: Progress) -> Result:
 
 def _figures(job: Job, done: Corrected, image: Volume) -> dict[str, float]:
     figures, weight_kg = {"resimulation_error": done.resimulation_error_percent}, suv.weight_kg(job.scan.header)
-    if pet.has_time_of_flight(job.scan.header) is not None and not pet.has_septa(job.scan.header):
+    if job.timing.used is not None and not pet.has_septa(job.scan.header):
         figures["tof_mismatch"] = done.tof_mismatch_percent
     if weight_kg:
         figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
@@ -192,7 +193,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     parameters = {
         "scatter_fraction": round(scanner.scatter_fraction, 3),
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
-        "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.tof_ps else "the image"),
+        "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.timing.resolution_ps else "the image"),
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),
         "field_mm": round(scanner.field_mm, 1),
         "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),

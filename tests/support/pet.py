@@ -81,6 +81,7 @@ def enhanced(slices, *, attenuation="NO", flavour="WHOLE_BODY"):
             AttenuationCorrected=attenuation,
             ScatterCorrected=attenuation,
             DecayCorrected="YES",
+            TimeOfFlightInformationUsed="FALSE",
             DecayCorrectionDateTime="20260302100000",
             PixelData=b"".join(one.PixelData for one in slices),
         )
