@@ -144,6 +144,7 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
     for text, cause in (
         (whole[:-9], "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
+        (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
         (whole.replace('"method": 3', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
         (whole.replace('"format": 3', '"format": 4'), "later Photopeak"),

@@ -21,11 +21,15 @@ from tests.support.pet import corrected, enhanced, percent_error, uncorrected
 from tests.support.running import cli, process, record, refusal, results
 
 
+def scanned_at(tof_ps):
+    """As `fdg`, with time of flight."""
+    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=tof_ps, views=48)
+    return examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25), phantom
+
+
 @pytest.fixture(scope="module")
 def timed():
-    """As `fdg`, from a scanner of 215 ps."""
-    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=215, views=48)
-    return examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25), phantom
+    return scanned_at(215)
 
 
 def tagged(slices, **tags):
@@ -77,7 +81,10 @@ def test_scanners_are_known_by_the_names_that_they_write(model, tof_ps):
 def test_the_image_decides_if_the_header_is_silent_but_never_behind_septa(tmp_path, timed):
     made = process(tmp_path / "a", *uncorrected(timed, "a"), config=config(tmp_path))
     assert timing_of(made) == (pytest.approx(300, abs=100), "the image")
-    camera.save(tmp_path / "b", *tagged(uncorrected(timed, "b"), CollimatorType="RING"))
+    slower = scanned_at(400)
+    made = process(tmp_path / "c", *tagged(uncorrected(slower, "c"), CollimatorType="NONE"), config=config(tmp_path))
+    assert timing_of(made) == (pytest.approx(400, abs=150), "the image")
+    camera.save(tmp_path / "b", *tagged(uncorrected(slower, "b"), CollimatorType="RING"))
     assert cli("process", tmp_path / "b", "--out", tmp_path / "out", "--release").code == 0
     assert timing_of(results(tmp_path / "out")) == (None, None)
 

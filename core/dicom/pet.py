@@ -113,10 +113,10 @@ def has_septa(header: Dataset) -> bool:
 
 def has_time_of_flight(header: Dataset) -> bool | None:
     """Whether the reconstruction used it, if the header says. A scanner that has it often leaves it out of this one."""
-    method = tags.text(header, "ReconstructionMethod").upper()
-    if has_septa(header) or tags.text(header, "TimeOfFlightInformationUsed") == "FALSE" or _DENIES_TOF.search(method):
+    method, stated = tags.text(header, "ReconstructionMethod").upper(), tags.text(header, "TimeOfFlightInformationUsed")
+    if has_septa(header) or stated == "FALSE" or _DENIES_TOF.search(method):
         return False
-    if tags.text(header, "TimeOfFlightInformationUsed") == "TRUE" or _NAMES_TOF.search(method):
+    if stated == "TRUE" or _NAMES_TOF.search(method):
         return True
     return False if _NAMES_ANOTHER.search(method) else None
 

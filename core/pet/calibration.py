@@ -11,6 +11,7 @@ import numpy as np
 from photopeak.core import calibration
 from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import SECTION_SHAPE
+from photopeak.core.pet.scanner import Timing
 
 
 class Method(IntEnum):
@@ -60,9 +61,8 @@ class Calibration:
 def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
     method, tof_ps = (stored["method"], stored["tof_ps"]) if stored["format"] >= 3 else (stored["format"], None)
+    Timing(resolution_ps=tof_ps)  # It refuses a resolution that no scanner has.
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
-        raise ValueError
-    if tof_ps is not None and not 0 < tof_ps < np.inf:
         raise ValueError
     setup, studies = Setup(**stored["setup"]), int(stored["studies"])
     return Calibration(setup, factor, studies, stored["spread_percent"], couch, Method(method), tof_ps)
