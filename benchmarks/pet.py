@@ -18,39 +18,47 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.synthesis import HELD_OUT
-from photopeak.core.arrays import blur
+from photopeak.core.arrays import FWHM_PER_SIGMA, blur
 from photopeak.core.errors import InputError
+from photopeak.core.pet import couch
 from photopeak.core.pet.comparison import departure
 from photopeak.core.pet.correction import correct
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
 from photopeak.core.simulation import examples, pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
 from photopeak.core.simulation.objects import sphere
-from photopeak.core.simulation.phantom import Phantom, torso
+from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Grid, Volume
 from photopeak.models import correct_attenuation
 from tests.support.data import shared
+from tests.support.lesions import signal, surroundings, with_lesions
 
 PERCENTILES = (10, 50, 90, 100)
-VIEWS = 192
-"""About a real scanner's. A scan with the correction's own few views would hide the errors that come of them."""
+FINER, VIEWS, TOF_VIEWS, DETECTOR_FWHM_MM = 1.5, 192, 96, (3, 6)
+"""About a real scanner's. The correction's own grid, few views and sharp detector would hide the errors of those."""
+SMOOTHING = (10 / FWHM_PER_SIGMA / VOXEL_MM * FINER,) * 3
+LEAST_REGION_ML = 100
 
 
 def measures(image, twin, phantom):
     """Against the same counts corrected by CT, after one overall factor.
 
-    MAPE is the mean absolute error of body voxels above SUV 0.3, after a smoothing of 10 mm. The biases are in %.
+    MAPE is the mean absolute error of body voxels above SUV 0.3, after a smoothing of 10 mm. The biases are in %, and
+    `scale` is the whole body's before that factor.
     """
     body = np.stack([ndimage.binary_fill_holes(ndimage.binary_opening(plane > 0.6)) for plane in phantom.density])
-    image = image * twin[body].sum() / image[body].sum()
-    found, truth = blur(image, 0.68, 0.68, 0.68), blur(twin, 0.68, 0.68, 0.68)
+    scale = image[body].sum() / twin[body].sum()
+    image = image / scale
+    found, truth = blur(image, *SMOOTHING), blur(twin, *SMOOTHING)
     scored = body & (truth > 0.3)
     figures = {
         "mape": 100 * np.abs(found[scored] / truth[scored] - 1).mean(),
         "r2": np.corrcoef(image[body], twin[body])[0, 1] ** 2,
+        "scale": 100 * (scale - 1),
     }
     for name, region in (("lung", body & (phantom.density < 0.4)), ("hot", body & (truth > 4))):
-        figures[name] = 100 * (image[region].sum() / twin[region].sum() - 1) if region.sum() > 400 else np.nan
+        enough = region.sum() * phantom.voxel_mm**3 / 1000 > LEAST_REGION_ML
+        figures[name] = 100 * (image[region].sum() / twin[region].sum() - 1) if enough else np.nan
     return figures
 
 
@@ -58,67 +66,84 @@ def studies(cases, seed):
     bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT]
     for case in range(cases):
         rng = np.random.default_rng([seed, case])
-        phantom, scanner, protocol = pet.random_study(rng, bodies)
+        phantom, scanner, protocol = pet.random_study(rng, bodies, FINER)
         if phantom.labels is not None:
-            yield rng, phantom, replace(scanner, views=VIEWS), protocol
+            scanner = replace(scanner, views=TOF_VIEWS if scanner.tof_ps else VIEWS)
+            counts, detector_mm = protocol.counts_per_slice / FINER, rng.uniform(*DETECTOR_FWHM_MM)
+            yield rng, phantom, scanner, replace(protocol, counts_per_slice=counts, detector_fwhm_mm=detector_mm)
 
 
 def corrected(image, scanner, **options):
     """The result, and its image on the simulator's grid, of which the scanner's field is only a part."""
-    cut = (scanner.size - round(scanner.field_mm / VOXEL_MM)) // 2
+    cut = (scanner.size - round(scanner.field_mm / scanner.voxel_mm)) // 2
     inner = slice(cut, scanner.size - cut)
-    done = correct_attenuation(examples.placed(image[:, inner, inner], VOXEL_MM), **options)
+    done = correct_attenuation(examples.placed(image[:, inner, inner], scanner.voxel_mm), **options)
     return done, np.pad(done.image.values, ((0, 0), (cut, cut), (cut, cut)))
+
+
+def true_density(phantom, done):
+    return examples.placed(phantom.density, phantom.voxel_mm).resampled(done.density.grid).values
+
+
+def by_true_density(image, phantom, done):
+    """The image as `done` would have corrected it, had the networks found the density exactly."""
+    volume, grid = examples.placed(image, phantom.voxel_mm), done.density.grid
+    found = correct(volume.resampled(grid).values * done.scanner.field.mask, true_density(phantom, done), done.scanner)
+    return found.applied(volume, grid.affine)
+
+
+def random_lesions(rng, phantom):
+    """At most one in each of lung, liver and bone."""
+    shares = {}
+    for name in ("lung", "liver", "bone"):
+        inside, end = phantom.labels == Tissue[name], round(6 * FINER)
+        inside[:end] = inside[-end:] = False
+        deep = ndimage.binary_erosion(inside, iterations=round(FINER * (1 if name == "bone" else 2)))
+        if len(places := np.argwhere(deep)):
+            centre_mm = (rng.choice(places) - (np.array(inside.shape) - 1) / 2) * phantom.voxel_mm
+            diameter = int(rng.choice([8, 15, 30]))
+            shares[name, diameter] = sphere(inside.shape, phantom.voxel_mm, centre_mm, diameter)
+    return shares
 
 
 def lesions(cases=60, weights=None):
     """A lesion's contrast after correction, against that in the same scanner's CT-corrected image, in %.
 
     Its signal is what it adds within its outline, after one factor for the whole image. Contrast is that over what lay
-    within 15 mm of it without it. Scans are free of noise, and the lesion is soft tissue that adds an SUV of 6.
+    round it without it. Scans are free of noise.
     """
     found = defaultdict(list)
     for rng, phantom, scanner, protocol in studies(cases, 98):
         quiet = replace(protocol, counts_per_slice=1e11, randoms_per_count=0, corrected=False)
-        activity, density, shares = phantom.activity.copy(), phantom.density.copy(), {}
-        for name in ("lung", "liver", "bone"):
-            inside = phantom.labels == Tissue[name]
-            inside[:6] = inside[-6:] = False
-            if len(places := np.argwhere(ndimage.binary_erosion(inside, iterations=1 if name == "bone" else 2))):
-                centre_mm, diameter = (
-                    (rng.choice(places) - (np.array(inside.shape) - 1) / 2) * VOXEL_MM,
-                    rng.choice([8, 15, 30]),
-                )
-                shares[name, int(diameter)] = share = sphere(inside.shape, VOXEL_MM, centre_mm, diameter)
-                activity, density = activity + 6 * share, density + share * np.maximum(1 - density, 0)
-        ours, theirs = [], []
+        shares, ours, best, theirs = random_lesions(rng, phantom), [], [], []
         try:
-            for one in (phantom, Phantom(activity, density, VOXEL_MM)) if shares else ():
-                ours.append(
-                    corrected(pet.scan(rng, one, scanner, quiet), scanner, weights_path=weights and Path(weights))[1]
-                )
+            for one in (phantom, with_lesions(phantom, shares.values())) if shares else ():
+                image = pet.scan(rng, one, scanner, quiet)
+                done, after = corrected(image, scanner, weights_path=weights and Path(weights))
+                ours.append(after)
+                best.append(by_true_density(image, one, done))
                 theirs.append(pet.scan(rng, one, scanner, replace(quiet, corrected=True)))
         except InputError:
             continue
         for (name, diameter), share in shares.items():
-            around = ndimage.binary_dilation(share > 0.05, iterations=2)
-            mine, true = ((share * (after - before)).sum() for before, after in (ours, theirs))
-            for measure, region in (("contrast", around), ("signal", phantom.density > 0.5)):
-                for key in (name, f"{diameter} mm"):
-                    found[f"{measure}, {key}"].append(
-                        100 * (mine / ours[0][region].sum() / true * theirs[0][region].sum() - 1)
-                    )
+            around, body = surroundings(share, phantom.voxel_mm), phantom.density > 0.5
+            for measure, pair, region in (
+                ("contrast", ours, around),
+                ("contrast with the true density", best, around),
+                ("signal", ours, body),
+            ):
+                error = 100 * (signal(share, *pair, region) / signal(share, *theirs, region) - 1)
+                for key in (name, f"{diameter} mm", f"{name} of {diameter} mm"):
+                    found[f"{measure}, {key}"].append(error)
     for key, errors in sorted(found.items()):
         figures = {"mean": np.mean(errors), "median_size": np.median(np.abs(errors))}
         figures["percent_within_10"] = 100 * np.mean(np.abs(errors) <= 10)
-        print(
-            json.dumps(
-                {"lesions": key, "count": len(errors)} | {name: round(float(one), 1) for name, one in figures.items()}
-            )
-        )
+        rounded = {name: round(float(one), 1) for name, one in figures.items()}
+        print(json.dumps({"lesions": key, "count": len(errors)} | rounded))
 
 
 def accuracy(cases=150, model="density", weights=None):
+    """`scale_at_a_site` is with what a site would know: its couch, and its timing resolution."""
     rows, refused, seen = defaultdict(list), Counter(), Counter()
     for rng, phantom, scanner, protocol in studies(cases, 99):
         image, twin = (
@@ -132,15 +157,17 @@ def accuracy(cases=150, model="density", weights=None):
         except InputError as error:
             refused[f"{kind}: {str(error)[:40]}"] += 1
             continue
-        told = corrected(image, scanner, timing=Timing(True, scanner.tof_ps), **options)[1] if scanner.tof_ps else after
-        best = image * correct(image, phantom.density, done.scanner).field
+        options["timing"] = Timing(scanner.tof_ps is not None, scanner.tof_ps)
+        options["couch"] = couch.cross_section(true_density(phantom, done))
+        at_a_site = measures(corrected(image, scanner, **options)[1], twin, phantom)
+        reference = examples.placed(twin, scanner.voxel_mm)
         rows[kind].append(
             {"mape_before": measures(image, twin, phantom)["mape"]}
             | measures(after, twin, phantom)
-            | {"mape_known_timing": measures(told, twin, phantom)["mape"]}
-            | {"mape_true_density": measures(best, twin, phantom)["mape"]}
+            | {f"{name}_at_a_site": at_a_site[name] for name in ("mape", "scale")}
+            | {"mape_true_density": measures(by_true_density(image, phantom, done), twin, phantom)["mape"]}
             | {"misfit": done.resimulation_error_percent}
-            | {"departure_ml": departure(done.image, examples.placed(twin, VOXEL_MM), done.density).millilitres}
+            | {"departure_ml": departure(done.image, reference, done.density).millilitres}
         )
     for kind, found in rows.items():
         columns = {

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from photopeak.core.arrays import blur, slabs
 from photopeak.core.pet import correction
@@ -13,6 +12,7 @@ from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
+from tests.support.lesions import signal, surroundings, with_lesions
 
 
 def scans(phantom, scanner, protocol):
@@ -67,15 +67,12 @@ def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(di
     phantom, scanner, quiet = torso((40, 96, 96), 6.25, fdg=True), Scanner(96, 600), Protocol(1e11, 2, 16)
     centres_mm = {"lung": (90, 15, -76), "liver": (-25, 20, -45), "bone": (-70, 62, 0)}
     shares = {name: sphere((40, 96, 96), 6.25, np.array(one), diameter_mm) for name, one in centres_mm.items()}
-    lesions = sum(shares.values())
-    density = np.maximum(phantom.density, phantom.density + lesions * (1 - phantom.density))
     images = []
-    for one in (phantom, replace(phantom, activity=phantom.activity + 6 * lesions, density=density)):
+    for one in (phantom, with_lesions(phantom, shares.values())):
         image, twin = scans(one, scanner, quiet)
-        images.append(np.stack([image, image * correct(image, one.density, replace(scanner, updates=32)).field, twin]))
+        images.append((image, image * correct(image, one.density, replace(scanner, updates=32)).field, twin))
     for name, share in shares.items():
-        around = ndimage.binary_dilation(share > 0.05, iterations=2)
-        before, found, true = (share * (images[1] - images[0])).sum(axis=(1, 2, 3)) / images[0][:, around].sum(axis=1)
+        before, found, true = (signal(share, *pair, surroundings(share, 6.25)) for pair in zip(*images, strict=True))
         assert before != pytest.approx(true, rel=0.15), name
         assert found == pytest.approx(true, rel=0.1), name
 

@@ -132,6 +132,13 @@ class Correction:
     steep: bool = False
     """Whether it is unsmoothed, and so best interpolated by its logarithm."""
 
+    def applied(self, image: Volume, affine: Floats) -> Floats:
+        """The image times the field, which lies at `affine`."""
+        field = Volume(np.log(self.field + np.float32(1e-3)) if self.steep else self.field, affine)
+        values = field.resampled(image.grid, extend=True).values
+        values = np.exp(values, out=values) if self.steep else values
+        return np.maximum(np.multiply(values, image.values, out=values), 0, out=values)
+
 
 def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> float:
     real, simulated = (blur(image, 1.5, 1.5, 1.5)[density > 0.1] for image in (uncorrected, again))

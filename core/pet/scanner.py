@@ -59,24 +59,25 @@ class Scanner:
     views: int = 96
     updates: float = 36.0
     """How far its OSEM runs, in iterations times subsets. Only `imaged` uses it."""
+    voxel_mm: float = VOXEL_MM
 
     @cached_property
     def field(self) -> Field:
-        return Field.disc(self.size, self.field_mm / VOXEL_MM)
+        return Field.disc(self.size, self.field_mm / self.voxel_mm)
 
     @cached_property
     def projector(self) -> LineProjector:
-        tof_sigma = None if self.tof_ps is None else self.tof_ps * _MM_PER_PS / FWHM_PER_SIGMA / VOXEL_MM
+        tof_sigma = None if self.tof_ps is None else self.tof_ps * _MM_PER_PS / FWHM_PER_SIGMA / self.voxel_mm
         return LineProjector(self.field, np.arange(self.views) * np.pi / self.views, tof_sigma=tof_sigma)
 
     def survival(self, density: Floats) -> Floats:
         """The chance that both photons of a pair leave unscattered, on each line."""
         paths = LineProjector(Field.disc(self.size), self.projector.angles_rad).project(density)
-        return np.exp(paths * np.float32(-water_mu_per_cm(511) * VOXEL_MM / 10))
+        return np.exp(paths * np.float32(-water_mu_per_cm(511) * self.voxel_mm / 10))
 
     def scatter(self, trues: Floats, survival: Floats) -> Floats:
         """Scattered pairs: a wide blur of the true ones, weighted by how much tissue they crossed."""
-        sigmas = 1.0, self.scatter_mm / VOXEL_MM, self.scatter_axial_mm / VOXEL_MM
+        sigmas = 1.0, self.scatter_mm / self.voxel_mm, self.scatter_axial_mm / self.voxel_mm
         timing, across, along = map(gaussian_matrix, trues.shape[1:], sigmas, strict=True)
         # So wide a blur is all in a few of the bins' combinations, which are far less work than the bins.
         widen, narrow = _factors(across)
@@ -87,7 +88,7 @@ class Scanner:
 
         few, true_totals = map(np.stack, zip(*map_each(blurred, range(len(trues))), strict=True))
         totals = true_totals.sum(axis=0), widen.sum(axis=0) @ few.sum(axis=(0, 1))
-        true_total, spread_total = (blur(one, _BED_MM / VOXEL_MM) for one in totals)
+        true_total, spread_total = (blur(one, _BED_MM / self.voxel_mm) for one in totals)
         odds = self.scatter_fraction / (1 - self.scatter_fraction)
         few *= np.float32(odds) * true_total / (spread_total + np.float32(1e-20))
         spread = np.empty_like(trues)

@@ -1,7 +1,7 @@
 """An analytic PET scan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -28,37 +28,42 @@ class Protocol:
     corrected: bool = False
     randoms_per_count: float = 0.0
     """They are subtracted again, and what falls below zero is clipped, which leaves a haze in the air."""
+    detector_fwhm_mm: float = 0.0
+    """The blur of the sinogram, which the reconstruction does not undo."""
 
 
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
     """The image [z, y, x] that `scanner` makes of a phantom on its grid, in the units of the phantom's activity."""
     survival = scanner.survival(phantom.density)
     expected, scatter = scanner.detect(phantom.activity, survival)
+    if blurred := protocol.detector_fwhm_mm / FWHM_PER_SIGMA / scanner.voxel_mm:
+        expected, survival = (blur(one, blurred, blurred) for one in (expected, survival))
     per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()
     randoms = protocol.randoms_per_count * per_unit * expected.mean()
     counts = (np.maximum(rng.poisson(expected * per_unit + randoms) - randoms, 0) / per_unit).astype(np.float32)
     corrections = (survival, scatter) if protocol.corrected else (None, None)
     image = scanner.reconstruct(counts, protocol.iterations, protocol.subsets, *corrections)
-    sigma = protocol.filter_fwhm_mm / FWHM_PER_SIGMA / VOXEL_MM
+    sigma = protocol.filter_fwhm_mm / FWHM_PER_SIGMA / scanner.voxel_mm
     return blur(image, sigma * 0.8, sigma, sigma)
 
 
-def random_study(rng: Generator, bodies: Sequence[Body]) -> tuple[Phantom, Scanner, Protocol]:
-    """A slab of a random patient, and a random way to scan it."""
+def random_study(rng: Generator, bodies: Sequence[Body], finer: float = 1) -> tuple[Phantom, Scanner, Protocol]:
+    """A slab of a random patient, and a random way to scan it, on a grid `finer` times as fine as the correction's."""
     heads = [body for body in bodies if len(body.slices_with("brain"))]
     zoomed_head = bool(heads) and rng.random() < 0.04
     field_mm = rng.uniform(290, 400) if zoomed_head else int(rng.choice([500, 550, 600, 700], p=[0.1, 0.25, 0.4, 0.25]))
     scanner, protocol = _random_scanner(rng, field_mm)
-    shape = (_SLAB_SLICES, scanner.size, scanner.size)
+    scanner = replace(scanner, size=round(scanner.size * finer), voxel_mm=VOXEL_MM / finer)
+    shape, voxel_mm = (round(_SLAB_SLICES * finer), scanner.size, scanner.size), scanner.voxel_mm
     if not zoomed_head and rng.random() < 0.07:
-        return (random_object if rng.random() < 0.4 else random_torso)(rng, shape, VOXEL_MM), scanner, protocol
+        return (random_object if rng.random() < 0.4 else random_torso)(rng, shape, voxel_mm), scanner, protocol
     if zoomed_head:
         body = heads[rng.integers(len(heads))]
         centre = float(len(body.labels))
     else:
         body, centre = _random_place(rng, bodies)
     uptake = random_uptake(rng, (0.5, 0.2, 0.13, 0.17))
-    return random_physique(rng, body, uptake, centre, shape, VOXEL_MM), scanner, protocol
+    return random_physique(rng, body, uptake, centre, shape, voxel_mm), scanner, protocol
 
 
 def _random_place(rng: Generator, bodies: Sequence[Body]) -> tuple[Body, float]:

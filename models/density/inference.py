@@ -1,6 +1,7 @@
 """PET attenuation correction without CT: a network estimates the density, and physics does the rest."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -99,19 +100,11 @@ def correct_attenuation(
     else:
         done = correct(turned, density, scanner, part(progress, 0.7, 1))
 
-    field, placed = (
-        Volume(np.rot90(one, -quarter_turns, (1, 2)), working.affine)
-        for one in (np.log(done.field + np.float32(1e-3)) if done.steep else done.field, density)
-    )
-
-    def multiplied(one: Volume) -> Floats:
-        values = field.resampled(one.grid, extend=True).values
-        values = np.exp(values, out=values) if done.steep else values
-        return np.maximum(np.multiply(values, one.values, out=values), 0, out=values)
-
+    field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (done.field, density))
+    result = image.while_upright(partial(replace(done, field=field).applied, affine=working.affine))
     mismatch = 100 * abs(first.looks_timed - (scanner.tof_ps is not None))
     return Corrected(
-        image.while_upright(multiplied), placed, scanner, chosen, on_couch is not None, done.misfit_percent, mismatch
+        result, Volume(density, working.affine), scanner, chosen, on_couch is not None, done.misfit_percent, mismatch
     )
 
 
