@@ -1,5 +1,6 @@
 """The quality figures of a job, and the limits past which its result is flagged or held."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -74,6 +75,10 @@ class Finding:
         side = "under" if self.figure.low_is_bad else "over"
         past = f", {side} the limit of {self.show(self.limit)}" if self.verdict != "pass" and self.limit else ""
         return f"{self.figure.label}: {self.show(self.value)}{past}."
+
+
+def why_held(findings: Iterable[Finding]) -> str | None:
+    return " ".join(str(one) for one in findings if one.verdict == "hold") or None
 
 
 def judge(values: dict[str, float], site: dict[str, Limits]) -> list[Finding]:

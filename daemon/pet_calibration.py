@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from photopeak.config.quality import judge, why_held
 from photopeak.core.arrays import Floats, Progress, part
 from photopeak.core.dicom import pet, suv, tags
 from photopeak.core.errors import InputError
@@ -56,8 +57,9 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
 def _look(request: Request) -> _Look:
     job = engine.Job(request, read_uncorrected(request.series))
     section = None
-    if found := read_density(request.series, request.related, on_working_grid(job.scan.image.upright())[0].grid):
-        density = found[0].values[found[1].start : found[1].stop]
+    found = read_density(request.series, request.related, on_working_grid(job.scan.image.upright())[0].grid)
+    if found and found.shows_couch:
+        density = found.density.values[found.slices]
         section = couch.cross_section(np.rot90(density, pet.quarter_turns_to_couch(job.scan.header), (1, 2)))
     return _Look(job.setup, section, job.listed_timing.resolution_ps)
 
@@ -69,5 +71,7 @@ def _factor(request: Request, section: Floats | None, progress: Progress) -> flo
     if tags.text(twin.header, "DecayCorrection") != tags.text(job.scan.header, "DecayCorrection"):
         raise InputError("It and its twin differ in decay correction. Reconstruct both with the same.")
     done = engine.correct(job.scan, request.route.pet, section, job.listed_timing, progress)
+    if reason := why_held(judge(engine.fit_figures(job.scan, done), request.route.quality)):
+        raise InputError(f"Its correction would be held. {reason} Leave this study out.")
     ours, theirs, body = comparison.overlap(done.image, reference, done.density)
     return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))

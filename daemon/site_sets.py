@@ -5,18 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from photopeak.config.settings import Settings
-from photopeak.core.arrays import Floats, Progress
+from photopeak.config.quality import judge, why_held
+from photopeak.config.settings import PetOptions, Settings
+from photopeak.core.arrays import Floats, Progress, no_progress
 from photopeak.core.dicom import pet, tags
 from photopeak.core.dicom.provenance import is_our_output
-from photopeak.core.dicom.series import Series
-from photopeak.core.errors import InputError
+from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.pet.correction import on_working_grid
-from photopeak.core.simulation.sets import Case, TrainingSet
-from photopeak.daemon.engines.pet_scans import Scan, read_density, read_twin, read_uncorrected
+from photopeak.core.pet.scanner import Scanner
+from photopeak.core.simulation.sets import Case, TrainingSet, pet_figures
+from photopeak.daemon import routing
+from photopeak.daemon.engines import pet as engine
+from photopeak.daemon.engines.pet_scans import NARROWEST_CT_MM, Scan, read_density, read_twin, read_uncorrected
 from photopeak.daemon.engines.spect_physics import physics_of
 from photopeak.daemon.engines.spect_scans import read_bed
-from photopeak.daemon.inputs import Inputs, gather, label
+from photopeak.daemon.engines.work import Request
+from photopeak.daemon.inputs import gather, label
 from photopeak.models.baselines.highresnet import TYPICAL_CORRECTION
 from photopeak.models.task import Task
 
@@ -24,9 +28,9 @@ _SLAB_ROWS, _SLAB_SLICES = 32, 48
 _VALIDATION_EVERY = 5
 
 
-def build(task: Task, paths: Sequence[Path], folder: Path, progress: Progress) -> list[str]:
+def build(task: Task, paths: Sequence[Path], settings: Settings, folder: Path, progress: Progress) -> list[str]:
     """Fill `folder`, keeping every fifth patient for validation. Returns why each unused series was left out."""
-    inputs, cases, left_out = gather(paths, None), TrainingSet(folder), []
+    inputs, cases = gather(paths, None), TrainingSet(folder)
     if task.name not in _MAKERS:
         raise InputError(
             f"The model '{task.name}' learns from a simulated set only. Make one with `photopeak simulate`."
@@ -34,17 +38,21 @@ def build(task: Task, paths: Sequence[Path], folder: Path, progress: Progress) -
     modality, make = _MAKERS[task.name]
     chosen = sorted((one for one in inputs.series if one.modality == modality), key=lambda one: one.uid)
     patients: dict[str, int] = {}
-    written = 0
+    left_out: list[str] = []
+    unwanted: list[str] = []
+    usual_route, written = next(one for one in Settings().routes if one.engine == task.kind), 0
     for number, series in enumerate(chosen, start=1):
         try:
             if is_our_output(series.header):
                 raise InputError("Photopeak made it.")
-            for case in make(series, inputs):
+            route = routing.route(series, settings).compute or usual_route
+            for case in make(Request(series, inputs.series, route, settings)):
                 patient = patients.setdefault(tags.text(series.header, "PatientID") or series.study_uid, len(patients))
                 cases.write(written := written + 1, case, validation=patient % _VALIDATION_EVERY == 0)
         except InputError as error:
-            left_out.append(f"{label(series)}: {error}")
+            (unwanted if isinstance(error, NotApplicable) else left_out).append(f"{label(series)}: {error}")
         progress(number / len(chosen))
+    left_out += unwanted  # Last, so that a CT-corrected twin does not hide what is wrong with its study.
     if len(patients) < 2:
         raise InputError(
             f"Usable scans of {len(patients)} patient(s) were found, and 2 are needed. {' '.join(left_out[:1])}"
@@ -57,33 +65,49 @@ def _starts(first: int, stop: int, length: int) -> list[int]:
     return np.unique(np.linspace(first, max(stop - length, first), -(-(stop - first) // length)).astype(int)).tolist()
 
 
-def _spect_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
-    settings = Settings()
-    for dataset in series.read():
-        bed = read_bed(dataset, settings.equipment)
+def _spect_cases(request: Request) -> Iterator[Case]:
+    equipment = request.settings.equipment
+    for dataset in request.series.read():
+        bed = read_bed(dataset, equipment)
         projections, rows = bed.projections, bed.projections.sensitive_rows
         views, _, columns = projections.shape
         if projections.arc_deg != 360 or views < 30 or views % 2 or columns < 64 or len(rows) < _SLAB_ROWS:
             raise InputError("Training needs an even number of 30 or more views over a full turn, of 32 by 64 or more.")
-        counts = projections.counts[physics_of(bed, settings.routes[0].spect, settings.equipment).peaks[-1].window]
+        counts = projections.counts[physics_of(bed, request.route.spect, equipment).peaks[-1].window]
         for first in _starts(rows.start, rows.stop, _SLAB_ROWS):
             if (slab := counts[:, first : first + _SLAB_ROWS]).sum(axis=(1, 2)).min() > 100:
                 yield {"views": slab, "pixel_mm": np.array(projections.pixel_mm), "measured": np.array(1.0)}
 
 
-def _density_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
-    scan = read_uncorrected(series)
+def _scanner_of(request: Request, scan: Scan) -> Scanner:
+    """As the engine finds it. Fine-tuning leaves the first network alone, so what that refuses now, it always will."""
+    done = engine.correct(scan, PetOptions(), None, scan.timing(request.settings.equipment), no_progress)
+    findings = judge(engine.fit_figures(scan, done), request.route.quality)
+    if reason := why_held(one for one in findings if one.name == "tof_mismatch"):
+        raise InputError(reason)
+    return done.scanner
+
+
+def _density_cases(request: Request) -> Iterator[Case]:
+    scan = read_uncorrected(request.series)
     image, field_mm = on_working_grid(scan.image.upright())
-    if (found := read_density(series, inputs.series, image.grid)) is None:
+    if (found := read_density(request.series, request.related, image.grid)) is None:
         raise InputError("No CT shares its frame of reference.")
-    for case in _slabs(scan, found[1], image=image.values, density=found[0].values):
-        yield case | {"field_mm": np.array(field_mm)}
+    if not found.shows_couch:
+        raise InputError(
+            f"Its CT's field of {found.field_mm:.0f} mm cuts off the couch. Give one of {NARROWEST_CT_MM} mm or more."
+        )
+    scanner = _scanner_of(request, scan)
+    figures = pet_figures(scanner, field_mm, scanner.updates)
+    for case in _slabs(scan, found.slices, image=image.values, density=found.density.values):
+        yield case | figures
 
 
-def _activity_cases(series: Series, inputs: Inputs) -> Iterator[Case]:
-    scan = read_uncorrected(series)
-    if (twin := read_twin(series, scan, inputs.series)) is None:
+def _activity_cases(request: Request) -> Iterator[Case]:
+    scan = read_uncorrected(request.series)
+    if (twin := read_twin(request.series, scan, request.related)) is None:
         raise InputError("It has no CT-corrected twin.")
+    _scanner_of(request, scan)
     image = on_working_grid(scan.image.upright())[0]
     activity = np.maximum(twin.image.resampled(image.grid).values, 0)
     if len(covered := np.flatnonzero(activity.any(axis=(1, 2)))) < 16:

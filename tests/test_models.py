@@ -1,5 +1,4 @@
 import dataclasses
-import hashlib
 import json
 import re
 import shutil
@@ -10,9 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from photopeak.core.dicom import simulated
 from photopeak.core.errors import InputError
-from photopeak.core.simulation import examples, objects, spect
+from photopeak.core.simulation import objects, spect
 from photopeak.core.simulation.sets import read_case, simulate
 from photopeak.models import synthesize_views, training, weights
 from photopeak.models.baselines import paper_unet
@@ -22,8 +20,7 @@ from photopeak.models.views import inference as views
 from photopeak.models.views.task import VIEWS
 from tests.support import camera
 from tests.support.data import shared
-from tests.support.peers import toml
-from tests.support.running import cli, results
+from tests.support.running import cli
 
 TRUTH = camera.windows(scale=1.0)[camera.PEAK]
 COUNTS = np.random.default_rng(0).poisson(TRUTH).astype(np.float32)
@@ -217,33 +214,3 @@ def test_every_filling_is_seeded_varied_and_inside_its_tank(filling):
     assert error(other, first) > 0.05
     assert first.min() == first[water == 0].max() == 0
     assert first[water == 1].std() > 0.05 * first[water == 1].mean()
-
-
-@pytest.mark.parametrize("kind", ["spect", "pet"])
-def test_a_site_fine_tunes_on_its_own_scans(tmp_path, fdg, kind):
-    """This site's scanners differ from any in training: a dead strip in the camera, and a slab for a couch."""
-    density = fdg[1].density.copy()
-    density[:, 70:76, 15:80] = 0.8
-    for study in (1, 2):
-        if kind == "spect":
-            views = np.random.default_rng(study).poisson(20 * TRUTH * (np.arange(64) // 4 != 8))
-            scans = [camera.encode({camera.PEAK: views}, study=study)]
-        else:
-            ct = examples.placed(1000 * density - 1000, fdg[1].voxel_mm)
-            scans = simulated.pet_slices(study, "NAC", fdg[0], camera.STARTED)
-            scans += simulated.ct_slices(study, "CT", ct, camera.STARTED)
-        for one in scans:
-            one.PatientID = str(study)
-        camera.save(tmp_path / "scans" / str(study), *scans)
-    cli("train", kind, "--data", tmp_path / "scans/1", "--out", tmp_path / "w").refused("1 patient(s)")
-    ran = cli("train", kind, "--data", tmp_path / "scans", "--out", tmp_path / "w", "--rounds", 2)
-    before, after = map(float, re.search(r"from (\S+) to (\S+)\.", ran.out).groups())
-    assert after < before
-
-    route = {"name": "site", "match": {"Modality": scans[0].Modality}, "engine": kind, kind: {"weights": "w"}}
-    (tmp_path / "c.toml").write_text(toml({"routes": [route]}))
-    assert cli("process", tmp_path / "scans/1", "--out", tmp_path / "out", "--config", tmp_path / "c.toml").code == 0
-    assert (
-        hashlib.sha256((tmp_path / "w").read_bytes()).hexdigest()
-        in results(tmp_path / "out")[kind][0].DerivationDescription
-    )

@@ -11,7 +11,6 @@ import pytest
 from highdicom.legacy import LegacyConvertedEnhancedPETImage
 from pydicom import uid
 
-from photopeak.core.dicom import simulated
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
 from photopeak.core.pet.correction import correct, correction_field, solve_activity
@@ -23,7 +22,7 @@ from photopeak.models.density.inference import load_model
 from tests.support import camera, validation
 from tests.support.camera import STARTED
 from tests.support.peers import ENGINES, Node, toml
-from tests.support.pet import BQ_PER_ML, corrected, enhanced, uncorrected
+from tests.support.pet import BQ_PER_ML, corrected, ct, enhanced, tagged, uncorrected
 from tests.support.running import cli, inspect, process, record, refusal, results
 
 
@@ -67,7 +66,7 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
     site = config(tmp_path)
     for study, scale in (("a", 1.0), ("b", 1.04)):
         camera.save(tmp_path / "pairs", *uncorrected(fdg, study, scale), *corrected(fdg, study))
-    camera.save(tmp_path / "pairs", *simulated.ct_slices("a", "CT", examples.ct_of(fdg[1]), STARTED))
+    camera.save(tmp_path / "pairs", *ct(fdg, "a"))
     ran = cli("calibrate", "pet", tmp_path / "pairs", "--config", site)
     assert "Spread 2.8%. The couch is the CTs'" in ran.out, ran
 
@@ -132,7 +131,25 @@ def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, fdg):
     for one in delayed:
         one.AcquisitionTime = f"{STARTED + timedelta(hours=1):%H%M%S}"
     calibrate("delayed", *pair[:40], *delayed).refused("no CT-corrected twin")
+    calibrate("held", *other, *corrected(fdg, "b")).refused("would be held", "time of flight")
+    strangers = tagged(corrected(fdg, "a"), PatientID="another")
+    calibrate("strangers", *pair[:40], *strangers).refused("no CT-corrected twin")
     assert not (tmp_path / "data").exists()
+
+
+def test_the_couch_comes_from_the_wide_ct_though_a_zoomed_one_has_more_slices(tmp_path):
+    fdg = examples.fdg_scan(slices=20)
+
+    def couch_from(name, *cts):
+        camera.save(tmp_path / name / "in", *uncorrected(fdg, "a"), *corrected(fdg, "a"), *cts)
+        assert cli("calibrate", "pet", tmp_path / name / "in", "--config", config(tmp_path / name)).code == 0
+        return json.loads(next((tmp_path / name / "data/calibrations").iterdir()).read_text())["couch"]
+
+    zoomed, with_a_gap = ct(fdg, "a", field_mm=360, series="thin", slices=50), ct(fdg, "a", series="gap", slices=60)
+    del with_a_gap[20:30]
+    assert couch_from("zoomed", *zoomed) is None
+    found = couch_from("all", *zoomed, *with_a_gap, *ct(fdg, "a"))
+    np.testing.assert_allclose(found, couch.cross_section(fdg[1].density), atol=0.08)
 
 
 def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
@@ -195,8 +212,7 @@ def test_evaluation_measures_against_the_twin(tmp_path, fdg):
     cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").refused("no CT-corrected twin")
     ours = values(process(tmp_path / "ours", *uncorrected(fdg, "v"), config=config(tmp_path))["pet"])
     brighter_lungs = replace(fdg[1], activity=ours * np.where(fdg[1].density < 0.5, 1.25, 1))
-    ct = simulated.ct_slices("v", "CT", examples.ct_of(fdg[1]), STARTED)
-    camera.save(tmp_path / "in", *corrected((fdg[0], brighter_lungs), "v"), *ct)
+    camera.save(tmp_path / "in", *corrected((fdg[0], brighter_lungs), "v"), *ct(fdg, "v"))
     assert cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").code == 0
     figures = json.loads((tmp_path / "r/figures.json").read_text())
     bias, measures = figures["Regional bias"]["Mean"], figures["Measures"]["Mean"]
@@ -205,6 +221,14 @@ def test_evaluation_measures_against_the_twin(tmp_path, fdg):
     assert measures["R2"] == pytest.approx(np.corrcoef(ours[body], brighter_lungs.activity[body])[0, 1] ** 2, abs=0.003)
     assert measures["ME"] == pytest.approx(0, abs=1e-3)
     assert (tmp_path / "r/report.html").read_text().count("data:image/png") == 2
+    assert "would hold" not in (tmp_path / "r/report.html").read_text()
+
+
+def test_evaluation_says_which_results_the_node_would_hold(tmp_path):
+    fdg = examples.fdg_scan(slices=20)
+    camera.save(tmp_path / "in", *tagged(uncorrected(fdg, "v"), ReconstructionMethod="OSEM TOF"), *corrected(fdg, "v"))
+    assert cli("evaluate", "pet", tmp_path / "in", "--out", tmp_path / "r").code == 0
+    assert "The node would hold this result." in (tmp_path / "r/report.html").read_text()
 
 
 def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, monkeypatch):

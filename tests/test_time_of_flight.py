@@ -2,40 +2,24 @@
 
 import json
 
-import numpy as np
 import pytest
 
 from photopeak.config.equipment import built_in
 from photopeak.core.dicom import enhanced_pet
 from photopeak.core.dicom.pet import has_time_of_flight
 from photopeak.core.errors import InputError
-from photopeak.core.pet.scanner import Scanner, Timing
-from photopeak.core.simulation import examples
-from photopeak.core.simulation.pet import Protocol, scan
-from photopeak.core.simulation.phantom import torso
+from photopeak.core.pet.scanner import Timing
 from photopeak.models import correct_attenuation
 from tests.support import camera
 from tests.support.camera import make
 from tests.support.peers import toml
-from tests.support.pet import corrected, enhanced, percent_error, uncorrected
+from tests.support.pet import corrected, enhanced, percent_error, scanned_at, tagged, uncorrected
 from tests.support.running import cli, process, record, refusal, results
-
-
-def scanned_at(tof_ps):
-    """As `fdg`, with time of flight."""
-    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=tof_ps, views=48)
-    return examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25), phantom
 
 
 @pytest.fixture(scope="module")
 def timed():
     return scanned_at(215)
-
-
-def tagged(slices, **tags):
-    for one in slices:
-        one.update(tags)
-    return slices
 
 
 def config(folder, **scanners):

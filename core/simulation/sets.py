@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from photopeak.core.arrays import Floats, Progress, no_progress
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
-from photopeak.core.pet.scanner import VOXEL_MM
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.simulation import pet, spect
 from photopeak.core.simulation.anatomy import Body, read_bodies
 
@@ -37,12 +37,14 @@ def pet_case(rng: Generator, bodies: Sequence[Body]) -> Case:
         "image": image.astype(np.float16),
         "activity": phantom.activity.astype(np.float16),
         "density": phantom.density.astype(np.float16),
-        "field_mm": np.array(float(field_mm)),
-        "tof_ps": np.array(scanner.tof_ps or np.inf),
-        "scatter_fraction": np.array(scanner.scatter_fraction),
-        "updates": np.array(float(protocol.iterations * protocol.subsets)),
-        "corrected": np.array(float(protocol.corrected)),
-    }
+    } | pet_figures(scanner, field_mm, protocol.iterations * protocol.subsets, corrected=protocol.corrected)
+
+
+def pet_figures(scanner: Scanner, field_mm: float, updates: float, *, corrected: bool = False) -> Case:
+    """What a PET case says of its scan."""
+    figures = {"field_mm": field_mm, "tof_ps": scanner.tof_ps or np.inf, "scatter_fraction": scanner.scatter_fraction}
+    figures |= {"updates": updates, "corrected": corrected}
+    return {name: np.array(float(one)) for name, one in figures.items()}
 
 
 _MAKERS: dict[str, Callable[[Generator, Sequence[Body]], Case]] = {"spect": spect_case, "pet": pet_case}

@@ -22,6 +22,11 @@ class Ct:
     field_of_view: Mask
     """[row, column]: where the scanner reconstructed."""
 
+    @property
+    def field_mm(self) -> float:
+        """The diameter of the field of view, or of a disc of its area."""
+        return float(np.sqrt(4 / np.pi * self.field_of_view.sum() * self.hounsfield.grid.voxel_mm[1:].prod()))
+
     def covered_slices(self, grid: Grid) -> range:
         """The slices of `grid` whose middle lies within the CT's length."""
         middle = [(size - 1) / 2 for size in grid.shape[1:]]

@@ -301,8 +301,12 @@ def train(
     batch: Annotated[
         int | None, Option(min=1, max=256, help="Samples per step. A GPU suits 16 for the density model, not its 2.")
     ] = None,
+    config: Annotated[
+        Path | None,
+        Option(help="A TOML config file, for your own scans' cameras, scanners and routes.", metavar="FILE"),
+    ] = None,
 ) -> None:
     """Train the SPECT view model or the PET density model."""
     from photopeak.daemon.cli import learning
 
-    learning.train(kind, model, data, out, rounds, start_from, seed, batch)
+    learning.train(kind, model, data, out, rounds, start_from, seed, batch, config)

@@ -45,6 +45,7 @@ def train(
     start_from: Path | None,
     seed: int,
     batch: int | None = None,
+    config: Path | None = None,
 ) -> None:
     """A folder that is no simulated set is searched for the site's own scans, to fine-tune on."""
     tasks = {task.name: task for task in _TASKS if task.kind == kind}
@@ -59,26 +60,31 @@ def train(
     else:
         shipped = weights.SHIPPED / f"{task.name}.safetensors"
         start_from = start_from or (shipped if shipped.exists() else None)
-        _fine_tune(task, data, out, rounds or task.fine_tuning_rounds, seed, start_from)
+        _fine_tune(task, data, out, rounds or task.fine_tuning_rounds, seed, start_from, config)
     console.out.print(f"Wrote {out}")
 
 
-def _fine_tune(task: Task, data: Path, out: Path, rounds: int, seed: int, start_from: Path | None) -> None:
-    from photopeak.daemon import site_sets
+def _fine_tune(
+    task: Task, data: Path, out: Path, rounds: int, seed: int, start_from: Path | None, config: Path | None
+) -> None:
+    """`out` may hold a model that is in use, so it is replaced only by weights that have proved better."""
+    from photopeak.daemon import routing, site_sets
 
+    settings, trial = routing.load_settings(config), out.with_name(f"{out.name}.trial")
     with tempfile.TemporaryDirectory() as scratch:
         with console.bar("Reading scans") as progress:
-            left_out = site_sets.build(task, [data], cases := Path(scratch), progress)
+            left_out = site_sets.build(task, [data], settings, cases := Path(scratch), progress)
         for reason in left_out:
             console.err.print(console.printable(f"Left out: {reason}"))
         before = training.validate(task, cases, start_from) if start_from else math.inf
-        _run(task, cases, out, rounds, seed, start_from, _FINE_TUNING_RATE if start_from else training.RATE)
-        after = training.validate(task, cases, out)
+        _run(task, cases, trial, rounds, seed, start_from, _FINE_TUNING_RATE if start_from else training.RATE)
+        after = training.validate(task, cases, trial)
     change = f"went from {before:.4f} to" if start_from else "is"
     figures = f"The loss on the patients kept for validation {change} {after:.4f}."
     if not after < before:
-        out.unlink()
+        trial.unlink()
         raise InputError(f"{figures} That is no better, so no weights were kept. Give more patients.")
+    trial.replace(out)
     console.out.print(figures)
 
 

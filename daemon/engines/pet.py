@@ -11,7 +11,7 @@ import numpy as np
 from photopeak.config.quality import judge
 from photopeak.config.settings import PetOptions
 from photopeak.core.arrays import Floats, Progress
-from photopeak.core.dicom import pet, pet_writing, suv, tags
+from photopeak.core.dicom import pet, pet_writing, suv
 from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
@@ -85,8 +85,7 @@ class Job:
 
     @cached_property
     def listed_timing(self) -> Timing:
-        model = tags.text(self.scan.header, "ManufacturerModelName")
-        return Timing(pet.has_time_of_flight(self.scan.header), self.request.settings.equipment.tof_ps_of(model))
+        return self.scan.timing(self.request.settings.equipment)
 
     @cached_property
     def timing(self) -> Timing:
@@ -132,7 +131,7 @@ def prepare(request: Request) -> list[Work]:
 def _correction(job: Job, progress: Progress) -> Result:
     began, scan, route = time.perf_counter(), job.scan, job.request.route
     done, image = job.corrected(progress)
-    figures, notes = _figures(job, done, image), []
+    figures, notes = all_figures(job, done, image), []
     if not job.calibration and (
         fields := calibration.nearest_differences(job.request.settings.calibrations_dir, job.setup)
     ):
@@ -153,12 +152,18 @@ def _correction(job: Job, progress: Progress) -> Result:
     return Result(series, image, provenance, findings, sheet, seconds)
 
 
-def _figures(job: Job, done: Corrected, image: Volume) -> dict[str, float]:
-    figures, weight_kg = {"resimulation_error": done.resimulation_error_percent}, suv.weight_kg(job.scan.header)
-    if job.timing.used is not None and not pet.has_septa(job.scan.header):
+def fit_figures(scan: Scan, done: Corrected) -> dict[str, float]:
+    """The quality figures that need no calibration."""
+    figures = {"resimulation_error": done.resimulation_error_percent}
+    if pet.has_time_of_flight(scan.header) is not None and not pet.has_septa(scan.header):
         figures["tof_mismatch"] = done.tof_mismatch_percent
-    if weight_kg:
+    if weight_kg := suv.weight_kg(scan.header):
         figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg
+    return figures
+
+
+def all_figures(job: Job, done: Corrected, image: Volume) -> dict[str, float]:
+    figures, weight_kg = fit_figures(job.scan, done), suv.weight_kg(job.scan.header)
     if job.calibration and (dose_bq := suv.dose_bq(job.scan.header, job.scan.started)):
         share = float(image.values.sum(dtype=np.float64)) * image.grid.voxel_ml / dose_bq
         figures["activity_of_dose"] = 100 * share

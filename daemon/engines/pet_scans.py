@@ -9,16 +9,19 @@ from functools import cached_property
 import numpy as np
 from pydicom import Dataset
 
+from photopeak.config.equipment import Equipment
 from photopeak.core.dicom import ct, pet, stack, suv, tags
 from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError
 from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.pet.calibration import Setup
+from photopeak.core.pet.scanner import Timing
 from photopeak.core.volume import Grid, Volume
 
 _RATES = ("BQML", "CPS", "PROPCPS")
 _SAME_SCAN_S = 120
+NARROWEST_CT_MM = 450
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,10 @@ class Scan:
     def in_suv(self) -> Volume | None:
         return self.times([suv.suv_per_unit(one, self.started) for one in self.slices])
 
+    def timing(self, equipment: Equipment) -> Timing:
+        resolution_ps = equipment.tof_ps_of(tags.text(self.header, "ManufacturerModelName"))
+        return Timing(pet.has_time_of_flight(self.header), resolution_ps)
+
     def setup(self, model_sha256: str) -> Setup:
         def said(*keywords: str) -> str:
             return " / ".join(tags.text(self.header, keyword) for keyword in keywords)
@@ -76,9 +83,13 @@ def read_uncorrected(series: Series) -> Scan:
 
 
 def _beside(series: Series, others: Sequence[Series]) -> list[Series]:
-    return sorted(
-        (one for one in others if series.frame_uid and one.frame_uid == series.frame_uid), key=lambda one: one.uid
-    )
+    """Those of its frame of reference. An anonymiser may give one frame to many patients."""
+    patient, found = tags.text(series.header, "PatientID"), []
+    for one in others:
+        with suppress(InputError):
+            if series.frame_uid and (one.frame_uid, tags.text(one.header, "PatientID")) == (series.frame_uid, patient):
+                found.append(one)
+    return sorted(found, key=lambda one: one.uid)
 
 
 def read_twin(series: Series, scan: Scan, others: Sequence[Series]) -> Scan | None:
@@ -98,12 +109,37 @@ def read_twin(series: Series, scan: Scan, others: Sequence[Series]) -> Scan | No
     return None
 
 
-def read_density(series: Series, others: Sequence[Series], grid: Grid) -> tuple[Volume, range] | None:
-    """Its CT as attenuation relative to water on `grid`, and the slices that the CT covers."""
-    if not (cts := list(filter(ct.is_volume, _beside(series, others)))):
+@dataclass(frozen=True, eq=False)
+class Measured:
+    density: Volume
+    """Attenuation relative to water."""
+    slices: range
+    """Those that the CT covers."""
+    field_mm: float
+
+    @property
+    def shows_couch(self) -> bool:
+        """A diagnostic CT is often zoomed in on the body."""
+        return self.field_mm >= NARROWEST_CT_MM
+
+
+def read_density(series: Series, others: Sequence[Series], grid: Grid) -> Measured | None:
+    """Its CT on `grid`. Of several, the one that covers most, which is the one that was made for correction."""
+    usable, reason = [], None
+    for one in _beside(series, others):
+        try:
+            if ct.is_volume(one):
+                scan = ct.read_ct(one)
+                if len(covered := scan.covered_slices(grid)) * grid.voxel_mm[0] < 100:
+                    raise InputError("It covers under 10 cm of the PET.")
+                rank = one.study_uid == series.study_uid, scan.field_mm >= NARROWEST_CT_MM, len(covered), scan.field_mm
+                usable.append((rank, scan, covered))
+        except InputError as error:
+            reason = error
+    if not usable and reason:
+        raise InputError(f"Its CT cannot be used. {reason}") from reason
+    if not usable:
         return None
-    scan = ct.read_ct(max(cts, key=lambda one: len(one.paths)))
-    covered = scan.covered_slices(grid)
-    if len(covered) * grid.voxel_mm[0] < 100:
-        raise InputError("Its CT covers under 10 cm of it.")
-    return Volume(mu_per_cm(scan.on(grid)[0], 511) / water_mu_per_cm(511), grid.affine), covered
+    _, scan, covered = max(usable, key=lambda entry: entry[0])
+    density = mu_per_cm(scan.on(grid)[0], 511) / water_mu_per_cm(511)
+    return Measured(Volume(density, grid.affine), covered, scan.field_mm)

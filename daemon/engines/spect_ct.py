@@ -83,8 +83,7 @@ def choose(bed: Bed, peak: Window, offered: Sequence[Candidate]) -> Attenuation 
             rows = range(max(covered.start, wanted.start), min(covered.stop, wanted.stop))
             reason = f"it covers only {len(rows) / len(wanted):.0%} of the projections."
             if len(rows) >= _LEAST_COVERAGE * len(wanted):
-                area = one.ct.field_of_view.sum() * one.ct.hounsfield.grid.voxel_mm[1:].prod()
-                usable.append(((len(rows), round(area, -3), one.series.uid), one.series, one.ct, rows))
+                usable.append(((len(rows), round(one.ct.field_mm), one.series.uid), one.series, one.ct, rows))
 
     for _, series, ct, rows in sorted(usable, key=lambda entry: entry[0], reverse=True):
         hounsfield, extended = ct.on(grid)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
-from photopeak.config.quality import Finding
+from photopeak.config.quality import Finding, why_held
 from photopeak.config.settings import Route, Settings
 from photopeak.core.arrays import Progress
 from photopeak.core.dicom import tags
@@ -57,7 +57,7 @@ class Result:
     @property
     def hold(self) -> str | None:
         """Why the result must not go out until someone has looked at it."""
-        return " ".join(str(one) for one in self.findings if one.verdict == "hold") or None
+        return why_held(self.findings)
 
 
 def flagged(provenance: Provenance, findings: Sequence[Finding]) -> Provenance:

@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
+from photopeak.config.quality import judge, why_held
 from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Mask, Progress, blur, part
 from photopeak.core.dicom import suv
 from photopeak.core.errors import InputError
 from photopeak.core.pet import comparison
 from photopeak.core.volume import Volume
-from photopeak.daemon.engines.pet import Job
+from photopeak.daemon.engines.pet import Job, all_figures
 from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
 from photopeak.daemon.engines.work import Request
 from photopeak.daemon.evaluation.report import Row, Section, embedded, mean_of
@@ -30,14 +31,14 @@ def evaluate(requests: Sequence[Request], progress: Progress) -> list[Section]:
     for index, request in enumerate(requests):
         name, stage = f"Study {index + 1}", part(progress, index / len(requests), (index + 1) / len(requests))
         with naming(request.series):
-            found, truth, density, body, units = _paired(job := Job(request, read_uncorrected(request.series)), stage)
+            found, truth, density, body, note = _paired(job := Job(request, read_uncorrected(request.series)), stage)
         sigmas = _SMOOTHING_MM / FWHM_PER_SIGMA / truth.grid.voxel_mm
         smooth = [blur(one, *sigmas) for one in (found, truth.values)]
         measures[name] = _measures(found, truth.values, body, *smooth)
         biases[name] = _biases(found, truth, density, body, smooth[1] > _HOT_SUV)
         histogram += np.histogram2d(found[body], truth.values[body], _SUV_EDGES)[0]
         picture = _coronal(job.scan.image.resampled(truth.grid).values, found, truth, smooth, body)
-        pictures.append(Section(name, f"Model {job.model.name}, SHA-256 {job.model.sha256}. {units}", picture=picture))
+        pictures.append(Section(name, f"Model {job.model.name}, SHA-256 {job.model.sha256}. {note}", picture=picture))
     return [
         Section(
             "Measures",
@@ -57,22 +58,25 @@ def evaluate(requests: Sequence[Request], progress: Progress) -> list[Section]:
 
 
 def _paired(job: Job, progress: Progress) -> tuple[Floats, Volume, Floats, Mask, str]:
-    """Our image in SUV, the twin's, the density and the body, all on the twin's grid; and how ours was scaled."""
+    """Our image in SUV, the twin's, the density and the body, all on the twin's grid; and a note on ours."""
     if job.twin is None or (truth := job.twin.in_suv()) is None:
         raise InputError("It has no CT-corrected twin whose tags give an SUV. Add one.")
     (done, image), truth = job.corrected(progress), truth.upright()
     density, (*_, coarse) = done.density, comparison.overlap(image, truth, done.density)
     if ct := read_density(job.request.series, job.request.related, density.grid):
-        density = ct[0]
-        coarse = comparison.overlap(image, truth, density)[2] & np.isin(np.arange(len(coarse)), ct[1])[:, None, None]
+        density = ct.density
+        coarse = comparison.overlap(image, truth, density)[2]
+        coarse[: ct.slices.start] = coarse[ct.slices.stop :] = False
     body = Volume(coarse.astype(np.float32), density.affine).resampled(truth.grid).values > 0.9
     found, dose_bq = image.resampled(truth.grid).values, suv.dose_bq(job.scan.header, job.scan.started)
     if job.calibration and dose_bq and (weight_kg := suv.weight_kg(job.scan.header)):
-        factor, units = weight_kg * 1000 / dose_bq, "In SUV by the scanner's calibration."
+        factor, note = weight_kg * 1000 / dose_bq, "In SUV by the scanner's calibration."
     else:
         factor = float(truth.values[body].sum() / found[body].sum())
-        units = "Not calibrated, so scaled to the twin's sum."
-    return found * np.float32(factor), truth, density.resampled(truth.grid).values, body, units
+        note = "Not calibrated, so scaled to the twin's sum."
+    if reason := why_held(judge(all_figures(job, done, image), job.request.route.quality)):
+        note += f" The node would hold this result. {reason}"
+    return found * np.float32(factor), truth, density.resampled(truth.grid).values, body, note
 
 
 def _measures(found: Floats, truth: Floats, body: Mask, smooth_found: Floats, smooth_truth: Floats) -> Row:

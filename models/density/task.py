@@ -1,6 +1,7 @@
 """How the density networks learn: from a simulated uncorrected image, predict what attenuated it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from photopeak.core.arrays import Floats, Indices
 from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.couch import body_of, with_skin
+from photopeak.core.pet.scanner import UNKNOWN_TIMING, Timing
 from photopeak.core.simulation.sets import Case
 from photopeak.models.density import estimation, loss
 from photopeak.models.density.features import WHOLE, of_uncorrected
@@ -32,15 +34,16 @@ def _drafted(network: DensityNet, case: Case) -> Case:
     if case.get("corrected"):
         return {}
     image, field_mm = estimation.widened(case["image"], float(case["field_mm"]))
-    first = estimation.first_look(network, image)
+    measured, tof_ps = "activity" not in case, float(case["tof_ps"])  # A site's own scan comes with no activity.
+    timing = Timing(True, tof_ps) if tof_ps < np.inf else Timing(False)
+    first = estimation.first_look(network, image, timing=timing if measured else UNKNOWN_TIMING)
     volumes = {"draft_density": first.density, "draft_log_field": estimation.draft_log_field(image, first, field_mm)}
     volumes |= {"image": image} if field_mm != case["field_mm"] else {}
-    results: dict[str, Any] = {"region": _regions(case["density"])}
-    if "activity" not in case:  # A site's own scan. What the first network reads of its scanner stands for the truth.
-        activity = solve_activity(image, case["density"], first.scanner(field_mm))
+    if measured:
+        scanner = replace(first, scatter_fraction=float(case["scatter_fraction"])).scanner(field_mm)
+        activity = solve_activity(image, case["density"], scanner)
         volumes["activity"] = activity / max(float(activity.max() / 100), 1)
-        read = {"scatter_fraction": first.scatter_fraction, "tof_ps": first.tof_ps or np.inf, "updates": first.updates}
-        results |= {name: np.array(one) for name, one in (read | {"corrected": 0.0}).items()}
+    results: dict[str, Any] = {"region": _regions(case["density"])}
     return results | {name: one.astype(np.float16) for name, one in volumes.items()}
 
 

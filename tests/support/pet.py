@@ -8,12 +8,27 @@ from scipy import ndimage
 
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
+from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
-from photopeak.core.volume import Volume
+from photopeak.core.simulation.pet import Protocol, scan
+from photopeak.core.simulation.phantom import torso
+from photopeak.core.volume import Grid, Volume
 from tests.support.camera import STARTED, make
 
 BQ_PER_ML = 1000
 """An SUV of 1, as the scan starts one half-life after 140 MBq went into 70 kg."""
+
+
+def scanned_at(tof_ps):
+    """As `fdg`, with time of flight."""
+    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=tof_ps, views=48)
+    return examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25), phantom
+
+
+def tagged(slices, **tags):
+    for one in slices:
+        one.update(tags)
+    return slices
 
 
 def injected(slices):
@@ -33,6 +48,15 @@ def corrected(fdg, study, change=1.0):
     truth = examples.placed(fdg[1].activity * change * BQ_PER_ML, fdg[1].voxel_mm)
     headers = simulated.pet_slices(study, "AC", truth, STARTED)
     return injected(as_slices(headers, truth, units="BQML", corrections=["DECY", "ATTN", "SCAT"], started=STARTED))
+
+
+def ct(fdg, study, *, field_mm=600, series="CT", slices=None):
+    """With these many slices over the same length, if not the phantom's."""
+    whole = examples.ct_of(fdg[1])
+    length, size = slices or len(whole.values), round(field_mm / 6.25)
+    voxel_mm = np.array([6.25 * len(whole.values) / length, 6.25, 6.25])
+    grid = Grid.axial((length, size, size), voxel_mm, (voxel_mm * (1 - np.array([length, size, size])) / 2)[::-1])
+    return simulated.ct_slices(study, series, whole.resampled(grid, extend=True), STARTED)
 
 
 def enhanced(slices, *, attenuation="NO", flavour="WHOLE_BODY"):
