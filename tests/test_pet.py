@@ -128,7 +128,7 @@ def test_the_real_scan(tmp_path):
     )
     assert score["mape"] < 17
     assert score["r2"] > 0.93
-    assert abs(score["lung"]) < 20
+    assert abs(score["lung"]) < 18
     assert max(abs(score["hot"]), abs(score["deep"])) < 5
 
     sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}

@@ -90,7 +90,7 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
         cli("process", folder, "--out", tmp_path / "none", "--config", site).refused(figure)
 
 
-@pytest.mark.parametrize("format_", [1, 2])
+@pytest.mark.parametrize("format_", [1, 2, 3])
 def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, fdg, format_):
     site = config(tmp_path)
     camera.save(tmp_path / "pairs", *uncorrected(fdg, "a"), *corrected(fdg, "a"))
@@ -98,19 +98,19 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     (path,) = (tmp_path / "data/calibrations").iterdir()
     stored = json.loads(path.read_text()) | {"format": format_} | ({"converged": False} if format_ == 2 else {})
     del stored["method"], stored["tof_ps"]
-    path.write_text(json.dumps(stored))
+    path.write_text(json.dumps(stored | ({"method": 3, "tof_ps": None} if format_ == 3 else {})))
 
     made = process(tmp_path / "b", *uncorrected(fdg, "b"), config=site)["pet"]
     parameters, image = record(made[0])["parameters"], fdg[0].values
     assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
     done = correct_attenuation(fdg[0], scatter_range=(parameters["scatter_fraction"],) * 2)
     network = load_model().network
-    found = estimation.final_look(network, image, estimation.first_look(network, image, framed=False), 600)
+    found = estimation.final_look(network, image, estimation.first_look(network, image, framed=format_ == 3), 600)
     scanner = found.scanner(600, (parameters["scatter_fraction"],) * 2)
     if format_ == 1:
         field = correction_field(image, solve_activity(image, found.density, replace(scanner, views=96), (12,) * 4))
     else:
-        field = correct(image, estimation.with_thinner_lungs(found).density, scanner).field
+        field = correct(image, estimation.with_thinner_lungs(found).density, scanner, matched=False).field
     expected = image * field * stored["bq_per_ml"]
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())
@@ -162,9 +162,9 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole[:-9], "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
-        (whole.replace('"method": 3', '"method": 0'), "damaged"),
+        (whole.replace('"method": 4', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 3', '"format": 4'), "later Photopeak"),
+        (whole.replace('"format": 4', '"format": 5'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

@@ -22,6 +22,8 @@ class Method(IntEnum):
     UNFRAMED = 2
     """As the next, but the networks see the whole of each slice."""
     FRAMED = 3
+    """As the next, but it ignores the scanner's filter, and interpolates the field with no adjustment."""
+    MATCHED = 4
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Calibration:
     """The standard deviation between the studies' own factors."""
     couch: list[list[float]] | None
     """See `couch.cross_section`."""
-    method: Method = Method.FRAMED
+    method: Method = Method.MATCHED
     tof_ps: float | None = None
     """The scanner's timing resolution, if that was known when the factor was measured. The scale depends on it."""
 

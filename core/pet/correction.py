@@ -27,6 +27,9 @@ from photopeak.core.volume import Grid, Volume
 _SUBSETS = 12
 _TOF_PASSES = (16, 12, 6)
 """The subsets in each pass. Many converge fast, but leave streaks along the last one's few views, so they dwindle."""
+_FILTER_SIGMA = 0.45
+"""In voxels: a usual filter after a scanner's OSEM, of 6.6 mm FWHM."""
+_ADJUSTMENTS = 2
 _SMALLEST_SIZE, _LARGEST_SIZE = 96, 112
 _LONGEST_SLAB, _LONGEST_TOF_SLAB, _MARGIN = 352, 160, 16
 """In slices. Slabs bound the sinograms' memory. Only scatter joins slices, and little comes from past the margin."""
@@ -131,13 +134,28 @@ class Correction:
     """How far the uncorrected image that the result would give is from the real one, inside the body."""
     steep: bool = False
     """Whether it is unsmoothed, and so best interpolated by its logarithm."""
+    adjustments: int = 0
+    """See `applied`."""
 
     def applied(self, image: Volume, affine: Floats) -> Floats:
-        """The image times the field, which lies at `affine`."""
-        field = Volume(np.log(self.field + np.float32(1e-3)) if self.steep else self.field, affine)
-        values = field.resampled(image.grid, extend=True).values
-        values = np.exp(values, out=values) if self.steep else values
-        return np.maximum(np.multiply(values, image.values, out=values), 0, out=values)
+        """The image times the field, which lies at `affine`.
+
+        The field dips where the image peaks, and interpolation fills in the dips. That would brighten small lesions
+        and the lungs, so the field is adjusted until the result, averaged over its voxels, is what it asks for.
+        """
+        grid, field = Grid(self.field.shape, affine), self.field
+
+        def multiplied(field: Floats) -> Floats:
+            coarse = Volume(np.log(field + np.float32(1e-3)) if self.steep else field, affine)
+            values = coarse.resampled(image.grid, extend=True).values
+            values = np.exp(values, out=values) if self.steep else values
+            return np.maximum(np.multiply(values, image.values, out=values), 0, out=values)
+
+        wanted = field * np.maximum(image.resampled(grid).values, 0)
+        for _ in range(self.adjustments):
+            found, floor = Volume(multiplied(field), image.affine).resampled(grid).values, _faint(wanted, 0.01)
+            field = field * ((wanted + floor) / (found + floor)).clip(0.3, 3)
+        return multiplied(field)
 
 
 def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> float:
@@ -145,25 +163,39 @@ def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> floa
     return float(100 * np.abs(simulated - real).sum() / real.sum())
 
 
-def _field_and_rescan(uncorrected: Floats, density: Floats, scanner: Scanner) -> tuple[Floats, Floats]:
+def _unblurred(image: Floats, sigma: float) -> Floats:
+    """One step of deconvolution."""
+    return image * (image / (blur(image, sigma, sigma, sigma) + _faint(image, 1e-3))).clip(0.5, 2) if sigma else image
+
+
+def _field_and_rescan(uncorrected: Floats, density: Floats, scanner: Scanner, sigma: float) -> tuple[Floats, Floats]:
     if scanner.tof_ps is not None:
         equation = _solved(uncorrected, density, scanner, _TOF_PASSES)
         return correction_field(uncorrected, equation.activity), scanner.imaged(equation.sinogram()[0])
-    equation = _solved(uncorrected, density, scanner, (_SUBSETS,) * 2)
-    sinogram, scatter = equation.solve((_SUBSETS,) * 2, equation.shortfall(uncorrected)).sinogram()
-    again, twin = scanner.imaged(sinogram), scanner.imaged(sinogram, equation.survival, scatter)
+    equation = _solved(sharp := _unblurred(uncorrected, sigma), density, scanner, (_SUBSETS,) * 2)
+    sinogram, scatter = equation.solve((_SUBSETS,) * 2, equation.shortfall(sharp)).sinogram()
+    again, twin = (
+        blur(scanner.imaged(sinogram, *corrections), sigma, sigma, sigma)
+        for corrections in ((), (equation.survival, scatter))
+    )
     # With a third of the real image in the divisor, no voxel can come out at much over three times the twin's.
     return correction_field((2 * again + uncorrected) / 3, twin, 0), again
 
 
-def correct(uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress) -> Correction:
-    """What would have come of correcting for `density`, and for scatter, in the scanner's own reconstruction."""
+def correct(
+    uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress, *, matched: bool = True
+) -> Correction:
+    """What would have come of correcting for `density`, and for scatter, in the scanner's own reconstruction.
+
+    If it is `matched`, it allows for the scanner's filter, and for its finer grid.
+    """
+    sigma, adjustments = (_FILTER_SIGMA, _ADJUSTMENTS) if matched else (0, 0)
     runs, parts = _slabs(len(uncorrected), scanner), []
     for done, (slab, kept) in enumerate(runs, start=1):
-        parts.append([one[kept] for one in _field_and_rescan(uncorrected[slab], density[slab], scanner)])
+        parts.append([one[kept] for one in _field_and_rescan(uncorrected[slab], density[slab], scanner, sigma)])
         progress(done / len(runs))
     field, again = map(np.concatenate, zip(*parts, strict=True))
-    return Correction(field, _misfit_percent(uncorrected, again, density), steep=scanner.tof_ps is None)
+    return Correction(field, _misfit_percent(uncorrected, again, density), scanner.tof_ps is None, adjustments)
 
 
 def correct_to(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> Correction:

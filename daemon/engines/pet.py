@@ -43,7 +43,7 @@ def correct(
     couch: Floats | None,
     timing: Timing,
     progress: Progress,
-    method: Method = Method.FRAMED,
+    method: Method = Method.MATCHED,
 ) -> Corrected:
     from photopeak.models import correct_attenuation
 
@@ -108,7 +108,7 @@ class Job:
         """With its image, in Bq/mL if there is a calibration."""
         found = self.calibration
         couch = np.array(found.couch, np.float32) if found and found.couch else None
-        method = found.method if found else Method.FRAMED
+        method = found.method if found else Method.MATCHED
         self._done = done = self._done or correct(
             self.scan, self.request.route.pet, couch, self.timing, progress, method
         )

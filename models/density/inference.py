@@ -61,7 +61,7 @@ def correct_attenuation(
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
     timing: Timing = UNKNOWN_TIMING,
     couch: Floats | None = None,
-    method: Method = Method.FRAMED,
+    method: Method = Method.MATCHED,
     model: str = "density",
     weights_path: Path | None = None,
     progress: Progress = no_progress,
@@ -98,7 +98,7 @@ def correct_attenuation(
         solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), (12,) * 4)
         done = correct_to(turned, solved, density, scanner)
     else:
-        done = correct(turned, density, scanner, part(progress, 0.7, 1))
+        done = correct(turned, density, scanner, part(progress, 0.7, 1), matched=method >= Method.MATCHED)
 
     field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (done.field, density))
     result = image.while_upright(partial(replace(done, field=field).applied, affine=working.affine))
