@@ -38,9 +38,8 @@ def _adopt(made: Dataset, result: Dataset, keywords: Sequence[str], description:
 def secondary_capture(rgb: Indices, result: Dataset, provenance: Provenance) -> Dataset:
     picture = hd.sc.SCImage(
         rgb,
-        "RGB",
-        8,
-        "PATIENT",
+        photometric_interpretation="RGB",
+        coordinate_system="PATIENT",
         study_instance_uid=provenance.uid("placeholder"),
         series_instance_uid=provenance.uid("picture"),
         series_number=abs(result.SeriesNumber) + 4000,
