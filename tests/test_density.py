@@ -14,12 +14,14 @@ from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
+from photopeak.core.simulation.sets import pet_figures
 from photopeak.models import correct_attenuation, tensors, weights
 from photopeak.models.density import effect, estimation, loss, task
 from photopeak.models.density.features import FINAL_CHANNELS, WHOLE, of_draft
 from photopeak.models.density.inference import load_model
 from photopeak.models.density.network import DENSEST, DensityNet
 from photopeak.models.unet import UNet
+from tests.support.pet import percent_error
 
 
 def batched(volume):
@@ -96,12 +98,12 @@ def test_fixed_statistics_fold_into_a_layer_exactly():
     np.testing.assert_allclose(layer(features), layer[1](layer[0](features)).relu(), atol=1e-4)
 
 
-def test_a_sites_scan_is_labelled_with_the_scanner_that_it_shows():
+def test_a_sites_scan_is_given_the_activity_that_its_scanner_and_ct_imply():
     phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=400, views=48)
     image = scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12))
-    labels = task._drafted(load_model().network, {"image": image, "density": phantom.density, "field_mm": 600})
-    assert labels["tof_ps"] == pytest.approx(400, abs=150)
-    assert labels["scatter_fraction"] == pytest.approx(0.3, abs=0.1)
+    case = {"image": image, "density": phantom.density} | pet_figures(scanner, 600, 24)
+    activity = task._drafted(load_model().network, case)["activity"].astype(np.float32)
+    assert percent_error(activity, phantom) < 8
 
 
 def test_a_long_scans_density_has_no_seam(fdg, monkeypatch):

@@ -43,6 +43,7 @@ def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):
     read = [pydicom.dcmread(path) for path in (tmp_path / "saved").iterdir()]
     legacy = LegacyConvertedEnhancedPETImage(read, "2.25.7", 7, "2.25.7.1", 1)
     legacy._db_con.close()  # highdicom leaves its index of frames open, and Python warns of that in a later test.
+    del legacy[0x00120000:0x00130000]  # It also adds half of the clinical trial modules, which is not valid.
     expected = values(process(tmp_path / "classic", *classic, config=config(tmp_path))["pet"])
     for name, source in (("enhanced", enhanced(classic)), ("legacy", legacy)):
         made = process(tmp_path / name, source, config=config(tmp_path))["pet"]
@@ -91,8 +92,8 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
 
 
 @pytest.mark.parametrize("format_", [1, 2, 3])
-def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, fdg, format_):
-    site = config(tmp_path)
+def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, format_):
+    site, fdg = config(tmp_path), examples.fdg_scan(slices=16)
     camera.save(tmp_path / "pairs", *uncorrected(fdg, "a"), *corrected(fdg, "a"))
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
@@ -116,7 +117,9 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())
 
 
-def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, fdg):
+def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path):
+    fdg = examples.fdg_scan(slices=16)
+
     def calibrate(name, *datasets):
         camera.save(tmp_path / name, *datasets)
         return cli("calibrate", "pet", tmp_path / name, "--config", config(tmp_path))
@@ -130,10 +133,10 @@ def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, fdg):
     delayed = corrected(fdg, "a")
     for one in delayed:
         one.AcquisitionTime = f"{STARTED + timedelta(hours=1):%H%M%S}"
-    calibrate("delayed", *pair[:40], *delayed).refused("no CT-corrected twin")
+    calibrate("delayed", *pair[:16], *delayed).refused("no CT-corrected twin")
     calibrate("held", *other, *corrected(fdg, "b")).refused("would be held", "time of flight")
     strangers = tagged(corrected(fdg, "a"), PatientID="another")
-    calibrate("strangers", *pair[:40], *strangers).refused("no CT-corrected twin")
+    calibrate("strangers", *pair[:16], *strangers).refused("no CT-corrected twin")
     assert not (tmp_path / "data").exists()
 
 

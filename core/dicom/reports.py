@@ -8,6 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.sr.coding import Code
 
 from photopeak.core.arrays import Indices
+from photopeak.core.dicom import building
 from photopeak.core.dicom.building import VERSION, put
 from photopeak.core.dicom.provenance import DISCLAIMER, MANUFACTURER, SCHEME, Provenance
 
@@ -36,19 +37,20 @@ def _adopt(made: Dataset, result: Dataset, keywords: Sequence[str], description:
 
 
 def secondary_capture(rgb: Indices, result: Dataset, provenance: Provenance) -> Dataset:
-    picture = hd.sc.SCImage(
-        rgb,
-        photometric_interpretation="RGB",
-        coordinate_system="PATIENT",
-        study_instance_uid=provenance.uid("placeholder"),
-        series_instance_uid=provenance.uid("picture"),
-        series_number=abs(result.SeriesNumber) + 4000,
-        sop_instance_uid=provenance.uid("picture", 0),
-        instance_number=1,
-        manufacturer=MANUFACTURER,
-        patient_orientation=("L", "F"),
-        transfer_syntax_uid=uid.ExplicitVRLittleEndian,
+    picture = put(
+        building.blank_header(provenance.uid("placeholder")),
+        Modality="OT",
+        ImageType=["DERIVED", "SECONDARY", "OTHER"],
+        ConversionType="WSD",
+        SeriesInstanceUID=provenance.uid("picture"),
+        SeriesNumber=abs(result.SeriesNumber) + 4000,
+        InstanceNumber=1,
+        Manufacturer=MANUFACTURER,
     )
+    building.drop(picture, ("FrameOfReferenceUID", "PositionReferenceIndicator"))
+    building.put_moment(picture, "Content", provenance.made)
+    building.identify(picture, uid.SecondaryCaptureImageStorage, provenance.uid("picture", 0))
+    picture.set_pixel_data(rgb, "RGB", 8, generate_instance_uid=False)
     of_image = ("Laterality", "BodyPartExamined", "DerivationDescription", "SourceImageSequence", "ImageComments")
     return put(_adopt(picture, result, (*_OF_PATIENT_AND_STUDY, *of_image), "QC picture"), PatientOrientation=None)
 
