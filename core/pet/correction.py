@@ -151,9 +151,12 @@ class Correction:
             values = np.exp(values, out=values) if self.steep else values
             return np.maximum(np.multiply(values, image.values, out=values), 0, out=values)
 
+        if not self.adjustments:
+            return multiplied(field)
         wanted = field * np.maximum(image.resampled(grid).values, 0)
+        floor = _faint(wanted, 0.01)
         for _ in range(self.adjustments):
-            found, floor = Volume(multiplied(field), image.affine).resampled(grid).values, _faint(wanted, 0.01)
+            found = Volume(multiplied(field), image.affine).resampled(grid).values
             field = field * ((wanted + floor) / (found + floor)).clip(0.3, 3)
         return multiplied(field)
 

@@ -85,9 +85,9 @@ def read_uncorrected(series: Series) -> Scan:
 def _beside(series: Series, others: Sequence[Series]) -> list[Series]:
     """Those of its frame of reference. An anonymiser may give one frame to many patients."""
     patient, found = tags.text(series.header, "PatientID"), []
-    for one in others:
+    for one in (one for one in others if series.frame_uid and one.frame_uid == series.frame_uid):
         with suppress(InputError):
-            if series.frame_uid and (one.frame_uid, tags.text(one.header, "PatientID")) == (series.frame_uid, patient):
+            if tags.text(one.header, "PatientID") == patient:
                 found.append(one)
     return sorted(found, key=lambda one: one.uid)
 
