@@ -10,6 +10,7 @@ from photopeak.config.settings import PetOptions, Settings
 from photopeak.core.arrays import Floats, Progress, no_progress
 from photopeak.core.dicom import pet, tags
 from photopeak.core.dicom.provenance import is_our_output
+from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.pet.correction import on_working_grid
 from photopeak.core.pet.scanner import Scanner
@@ -39,7 +40,8 @@ def build(task: Task, paths: Sequence[Path], settings: Settings, folder: Path, p
     chosen = sorted((one for one in inputs.series if one.modality == modality), key=lambda one: one.uid)
     patients: dict[str, int] = {}
     left_out: list[str] = []
-    unwanted: list[str] = []
+    unwanted: dict[Series, str] = {}
+    studies_used: set[str] = set()
     usual_route, written = next(one for one in Settings().routes if one.engine == task.kind), 0
     for number, series in enumerate(chosen, start=1):
         try:
@@ -49,10 +51,14 @@ def build(task: Task, paths: Sequence[Path], settings: Settings, folder: Path, p
             for case in make(Request(series, inputs.series, route, settings)):
                 patient = patients.setdefault(tags.text(series.header, "PatientID") or series.study_uid, len(patients))
                 cases.write(written := written + 1, case, validation=patient % _VALIDATION_EVERY == 0)
+                studies_used.add(series.study_uid)
+        except NotApplicable as error:
+            unwanted[series] = f"{label(series)}: {error}"
         except InputError as error:
-            (unwanted if isinstance(error, NotApplicable) else left_out).append(f"{label(series)}: {error}")
+            left_out.append(f"{label(series)}: {error}")
         progress(number / len(chosen))
-    left_out += unwanted  # Last, so that a CT-corrected twin does not hide what is wrong with its study.
+    # A CT-corrected twin is no fault in a study that was used, and must not hide what is wrong with one that was not.
+    left_out += [reason for series, reason in unwanted.items() if series.study_uid not in studies_used]
     if len(patients) < 2:
         raise InputError(
             f"Usable scans of {len(patients)} patient(s) were found, and 2 are needed. {' '.join(left_out[:1])}"

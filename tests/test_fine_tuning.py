@@ -98,8 +98,9 @@ def test_a_pet_case_has_the_timing_and_scatter_that_its_header_and_the_config_st
 def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_shows(tmp_path):
     timed = scanned_at(400)
     for study in "ab":
-        camera.save(tmp_path / "scans", *tagged([*uncorrected(timed, study), *ct(timed, study)], PatientID=study))
-    site_sets.build(DENSITY, [tmp_path / "scans"], routing.load_settings(None), tmp_path / "set", print)
+        scans = [*uncorrected(timed, study), *corrected(timed, study), *ct(timed, study)]
+        camera.save(tmp_path / "scans", *tagged(scans, PatientID=study))
+    assert site_sets.build(DENSITY, [tmp_path / "scans"], routing.load_settings(None), tmp_path / "set", print) == []
     labels = read_case(next((tmp_path / "set").glob("*.safetensors")))
     assert labels["tof_ps"] == pytest.approx(400, abs=150)
     assert labels["scatter_fraction"] == pytest.approx(0.3, abs=0.1)

@@ -21,20 +21,9 @@ from photopeak.models.density import estimation
 from photopeak.models.density.inference import load_model
 from tests.support import camera, validation
 from tests.support.camera import STARTED
-from tests.support.peers import ENGINES, Node, toml
-from tests.support.pet import BQ_PER_ML, corrected, ct, enhanced, tagged, uncorrected
+from tests.support.peers import ENGINES, Node
+from tests.support.pet import BQ_PER_ML, config, corrected, ct, enhanced, tagged, uncorrected, values
 from tests.support.running import cli, inspect, process, record, refusal, results
-
-
-def config(folder, **options):
-    route = {"name": "pet", "match": {"Modality": "PT"}, "engine": "pet", "pet": options}
-    (folder / "c.toml").write_text(toml({"node": {"data_dir": "data"}, "routes": [route]}))
-    return folder / "c.toml"
-
-
-def values(slices):
-    slices = sorted(slices, key=lambda one: one.ImagePositionPatient[2])
-    return np.stack([one.pixel_array * float(one.RescaleSlope) for one in slices])
 
 
 def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):

@@ -8,6 +8,7 @@ from scipy import ndimage
 from photopeak.core.arrays import Floats, Mask, blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import body_of, with_skin
+from photopeak.core.pet.extent import has_counts
 from photopeak.core.volume import Volume
 
 _SIGMA_MM, _DEPARTING = 9.0, 2.2
@@ -26,8 +27,10 @@ class Departure:
 
 
 def overlap(ours: Volume, theirs: Volume, density: Volume) -> tuple[Floats, Floats, Mask]:
-    """Both images on the density's grid, and the body where both have slices."""
-    covered = Volume(np.ones_like(theirs.values), theirs.affine).resampled(density.grid).values > 0.99
+    """Both images on the density's grid, and the body where both have slices with counts."""
+    theirs = theirs.upright()
+    counted = np.ones_like(theirs.values) * has_counts(theirs)[:, None, None]
+    covered = Volume(counted, theirs.affine).resampled(density.grid).values > 0.99
     body = with_skin(body_of(density.values)) & (density.values > 0.1) & covered
     mine, other = (np.maximum(one.resampled(density.grid).values, 0) for one in (ours, theirs))
     if body.sum() * density.grid.voxel_ml < 500 or not other[body].any():

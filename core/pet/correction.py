@@ -21,6 +21,7 @@ import numpy as np
 from photopeak.core.arrays import Floats, Progress, blur, no_progress, slabs
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.osem import interleave
+from photopeak.core.pet.extent import measured_part
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Grid, Volume
 
@@ -46,9 +47,10 @@ def _working_grid(grid: Grid) -> tuple[Grid, float]:
 
 
 def on_working_grid(upright: Volume) -> tuple[Volume, float]:
-    """The image on the scanner model's grid, scaled to a mean of 1, and the diameter in mm that it covers."""
-    grid, field_mm = _working_grid(upright.grid)
-    values = np.maximum(upright.resampled(grid).values, 0) * Field.disc(grid.shape[1], field_mm / VOXEL_MM).mask
+    """Its measured part on the scanner model's grid, scaled to a mean of 1, and the diameter in mm that it covers."""
+    measured = measured_part(upright)
+    grid, field_mm = _working_grid(measured.grid)
+    values = np.maximum(measured.resampled(grid).values, 0) * Field.disc(grid.shape[1], field_mm / VOXEL_MM).mask
     return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 

@@ -146,10 +146,17 @@ def _correction(job: Job, progress: Progress) -> Result:
     becquerels = job.calibration is not None
     series = {"pet": pet_writing.corrected_slices(scan.slices, image.values, provenance, becquerels=becquerels)}
     if route.pet.density_map:
-        mu_per_cm = done.density.resampled(scan.image.grid, extend=True).values * np.float32(water_mu_per_cm(511))
+        mu_per_cm = _where_measured(done.density, scan, 0).values * np.float32(water_mu_per_cm(511))
         series["attenuation-map"] = pet_writing.attenuation_slices(scan.slices, mu_per_cm, provenance)
     sheet = Sheet.of("PET: attenuation corrected without CT", {"Before: uncorrected": scan.image, "After": image})
     return Result(series, image, provenance, findings, sheet, seconds)
+
+
+def _where_measured(coarse: Volume, scan: Scan, blank: float) -> Volume:
+    """On the scan's grid, with `blank` in the slices that are blank in the scan."""
+    fine = coarse.resampled(scan.image.grid, extend=True)
+    fine.values[~scan.image.values.any(axis=(1, 2))] = blank
+    return fine
 
 
 def fit_figures(scan: Scan, done: Corrected) -> dict[str, float]:
@@ -217,10 +224,8 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
 def _comparison(job: Job, twin: Scan, key: str, progress: Progress) -> Result:
     began, (done, image) = time.perf_counter(), job.corrected(progress)
     found = job.departure(twin, done)
-    ratio, findings = (
-        found.ratio.resampled(image.grid, extend=True),
-        judge({"departure": found.millilitres}, job.request.route.quality),
-    )
+    ratio = _where_measured(found.ratio, job.scan, 1)
+    findings = judge({"departure": found.millilitres}, job.request.route.quality)
     summary = "The CT-corrected series over the one corrected without CT, smoothed, in % of their median ratio."
     sources, model = [job.scan.header, twin.header], (job.model.name, job.model.sha256)
     provenance = Provenance(key, summary, [Step.AI_AC], {"units": "%"}, sources, model=model, notes=_where(found))

@@ -13,6 +13,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import replaced
+from photopeak.core.pet.extent import measured_part
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.threads import serial_blas
 from photopeak.core.volume import Volume
@@ -82,7 +83,7 @@ def correct_attenuation(
     if first.chance_corrected > 0.5:
         raise InputError(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
-            "bright. Send the series that the console reconstructed without attenuation correction."
+            "bright, or the air round it is blank. Send the series as the console reconstructed it without correction."
         )
     _check_body(first.density, field_mm)
     found, on_couch = first, None
@@ -109,15 +110,15 @@ def correct_attenuation(
 
 
 def _check(image: Volume) -> None:
-    length_mm = len(image.values) * image.grid.voxel_mm[0]
+    length_mm = len(measured_part(image).values) * image.grid.voxel_mm[0]
     if length_mm < _SHORTEST_MM:
         raise InputError(
-            f"The series is {length_mm:.0f} mm long; the model needs {_SHORTEST_MM:.0f}. Send a whole bed."
+            f"The series has counts over {length_mm:.0f} mm; the model needs {_SHORTEST_MM:.0f}. Send a whole bed."
         )
     negative = -image.values.sum(dtype=np.float64, where=image.values < 0)
     positive = image.values.sum(dtype=np.float64) + negative
-    if not np.isfinite(positive) or positive <= 0:
-        raise InputError("The series holds no counts. Reconstruct it again at the console.")
+    if not np.isfinite(positive):
+        raise InputError("The series holds values that are not numbers. Reconstruct it again at the console.")
     if negative > 0.02 * positive:
         raise InputError(
             "The series has the negative values of filtered back-projection, and the model knows only iterative "

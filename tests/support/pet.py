@@ -14,9 +14,21 @@ from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Grid, Volume
 from tests.support.camera import STARTED, make
+from tests.support.peers import toml
 
 BQ_PER_ML = 1000
 """An SUV of 1, as the scan starts one half-life after 140 MBq went into 70 kg."""
+
+
+def config(folder, **options):
+    route = {"name": "pet", "match": {"Modality": "PT"}, "engine": "pet", "pet": options}
+    (folder / "c.toml").write_text(toml({"node": {"data_dir": "data"}, "routes": [route]}))
+    return folder / "c.toml"
+
+
+def values(slices):
+    slices = sorted(slices, key=lambda one: one.ImagePositionPatient[2])
+    return np.stack([one.pixel_array * float(one.RescaleSlope) for one in slices])
 
 
 def scanned_at(tof_ps):
