@@ -2,6 +2,7 @@
 
 python -m benchmarks.pet accuracy [CASES [MODEL WEIGHTS]]
 python -m benchmarks.pet lesions [CASES [WEIGHTS]]
+python -m benchmarks.pet heads [CASES]
 python -m benchmarks.pet speed [SLICES [SLICE_MM [TOF_PS]]]
 """
 
@@ -11,6 +12,7 @@ import resource
 import sys
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +33,7 @@ from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Grid, Volume
 from photopeak.models import correct_attenuation
 from tests.support.data import shared
+from tests.support.heads import head_scan, random_head
 from tests.support.lesions import signal, surroundings, with_lesions
 
 PERCENTILES = (10, 50, 90, 100)
@@ -178,6 +181,21 @@ def accuracy(cases=150, model="density", weights=None):
     print(json.dumps({"cases": seen, "refused": refused}))
 
 
+def heads(cases=40):
+    """One bed of a head, half of them with time of flight, in a field that is whole, cut or reconstructed narrow."""
+    for field_mm, cut_mm in ((600, 600), (600, 350), (600, 250), (300, 300)):
+        rows = []
+        for case in range(cases):
+            rng = np.random.default_rng([97, case])
+            phantom, tof_ps = random_head(rng), rng.uniform(200, 620) if case % 2 else None
+            image, twin, scanner = head_scan(rng, phantom, tof_ps, field_mm, cut_mm)
+            with suppress(InputError):
+                after = corrected(image, scanner, timing=Timing(tof_ps is not None))[1]
+                rows.append(float(measures(after, twin, phantom)["mape"]))
+        mape = np.percentile(rows, PERCENTILES).round(1).tolist()
+        print(json.dumps({"field_mm": field_mm, "cut_mm": cut_mm, "refused": cases - len(rows), "mape": mape}))
+
+
 def speed(slices=400, slice_mm="2", tof_ps=None):
     """On slices of 200 by 200, from a torso that repeats every 40 cm."""
     scanner = Scanner(96, 600, tof_ps and float(tof_ps), views=48 if tof_ps else 96)
@@ -197,4 +215,6 @@ def speed(slices=400, slice_mm="2", tof_ps=None):
 
 
 if __name__ == "__main__":
-    {"accuracy": accuracy, "lesions": lesions, "speed": speed}[sys.argv[1]](*map(int, sys.argv[2:3]), *sys.argv[3:])
+    {"accuracy": accuracy, "lesions": lesions, "heads": heads, "speed": speed}[sys.argv[1]](
+        *map(int, sys.argv[2:3]), *sys.argv[3:]
+    )

@@ -87,7 +87,8 @@ def _spect_cases(request: Request) -> Iterator[Case]:
 
 def _scanner_of(request: Request, scan: Scan) -> Scanner:
     """As the engine finds it. Fine-tuning leaves the first network alone, so what that refuses now, it always will."""
-    done = engine.correct(scan, PetOptions(), None, scan.timing(request.settings.equipment), no_progress)
+    timing = scan.timing(request.settings.equipment, request.route.pet)
+    done = engine.correct(scan, PetOptions(), None, timing, no_progress)
     findings = judge(engine.fit_figures(scan, done), request.route.quality)
     if reason := why_held(one for one in findings if one.name == "tof_mismatch"):
         raise InputError(reason)

@@ -21,6 +21,12 @@ def fdg():
 
 
 @pytest.fixture(scope="session")
+def short():
+    """As `fdg`, and as short as the model takes."""
+    return examples.fdg_scan(slices=16)
+
+
+@pytest.fixture(scope="session")
 def _pet_slices(fdg):
     slices = simulated.pet_slices("tests", "NAC", fdg[0], camera.STARTED)
     for one in slices:

@@ -7,17 +7,11 @@ import pytest
 
 from photopeak.core.errors import InputError
 from photopeak.core.pet.extent import measured_part
-from photopeak.core.simulation import examples
 from photopeak.core.volume import Volume
 from photopeak.models import correct_attenuation
 from tests.support import camera
 from tests.support.pet import config, corrected, uncorrected, values
 from tests.support.running import cli, process, refusal
-
-
-@pytest.fixture(scope="module")
-def short():
-    return examples.fdg_scan(slices=16)
 
 
 def padded(image, below, above):

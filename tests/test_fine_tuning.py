@@ -13,6 +13,7 @@ from photopeak.core.simulation.sets import read_case
 from photopeak.daemon import routing, site_sets
 from photopeak.daemon.cli import learning
 from photopeak.models import weights
+from photopeak.models.density import task as density_task
 from photopeak.models.density.task import DENSITY
 from tests.support import camera
 from tests.support.peers import toml
@@ -29,17 +30,18 @@ def save_projections(folder, window=camera.PEAK):
 
 
 @pytest.mark.parametrize("kind", ["spect", "pet"])
-def test_a_site_fine_tunes_on_its_own_scans(tmp_path, fdg, kind):
+def test_a_site_fine_tunes_on_its_own_scans(tmp_path, monkeypatch, short, kind):
     """This site's scanners differ from any in training: a dead strip in the camera, and a slab for a couch."""
-    density = fdg[1].density.copy()
+    monkeypatch.setattr(density_task, "_SLAB", 16)
+    density = short[1].density.copy()
     density[:, 70:76, 15:80] = 0.8
     for study in (1, 2):
         if kind == "spect":
             views = np.random.default_rng(study).poisson(20 * TRUTH * (np.arange(64) // 4 != 8))
             scans = [camera.encode({camera.PEAK: views}, study=study)]
         else:
-            ct = examples.placed(1000 * density - 1000, fdg[1].voxel_mm)
-            scans = simulated.pet_slices(study, "NAC", fdg[0], camera.STARTED)
+            ct = examples.placed(1000 * density - 1000, short[1].voxel_mm)
+            scans = simulated.pet_slices(study, "NAC", short[0], camera.STARTED)
             scans += simulated.ct_slices(study, "CT", ct, camera.STARTED)
         for one in scans:
             one.PatientID = str(study)

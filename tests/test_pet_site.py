@@ -26,8 +26,8 @@ from tests.support.pet import BQ_PER_ML, config, corrected, ct, enhanced, tagged
 from tests.support.running import cli, inspect, process, record, refusal, results
 
 
-def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):
-    classic = uncorrected(fdg, "e")
+def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, short):
+    classic = uncorrected(short, "e")
     camera.save(tmp_path / "saved", *classic)
     read = [pydicom.dcmread(path) for path in (tmp_path / "saved").iterdir()]
     legacy = LegacyConvertedEnhancedPETImage(read, "2.25.7", 7, "2.25.7.1", 1)
@@ -40,7 +40,7 @@ def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, fdg):
         assert not validation.errors(made[0].filename) - validation.errors(read[0].filename)
         references = [one.SourceImageSequence[0] for one in made]
         assert {one.ReferencedSOPInstanceUID for one in references} == {source.SOPInstanceUID}
-        assert sorted(one.ReferencedFrameNumber for one in references) == list(range(1, 41))
+        assert sorted(one.ReferencedFrameNumber for one in references) == list(range(1, 17))
 
 
 def test_enhanced_pet_that_is_corrected_or_gated_is_refused(tmp_path, fdg):
@@ -52,22 +52,22 @@ def test_enhanced_pet_that_is_corrected_or_gated_is_refused(tmp_path, fdg):
     refusal(tmp_path / "c", part).refused("1 of 2")
 
 
-def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
+def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, short):
     site = config(tmp_path)
     for study, scale in (("a", 1.0), ("b", 1.04)):
-        camera.save(tmp_path / "pairs", *uncorrected(fdg, study, scale), *corrected(fdg, study))
-    camera.save(tmp_path / "pairs", *ct(fdg, "a"))
+        camera.save(tmp_path / "pairs", *uncorrected(short, study, scale), *corrected(short, study))
+    camera.save(tmp_path / "pairs", *ct(short, "a"))
     ran = cli("calibrate", "pet", tmp_path / "pairs", "--config", site)
     assert "Spread 2.8%. The couch is the CTs'" in ran.out, ran
 
-    patient = uncorrected(fdg, "c", 1.5)
+    patient = uncorrected(short, "c", 1.5)
     for one in patient:  # The console rewrote the series' time, and the true one is GE's.
         one.SeriesTime = "103000"
         one.private_block(0x0009, "GEMS_PETD_01", create=True).add_new(0x0D, "DT", "20260302100000.00")
     made = process(tmp_path / "c", *patient, config=site)["pet"]
     assert (made[0].Units, record(made[0])["parameters"]["couch"]) == ("BQML", "the site's")
-    body = fdg[1].activity > 0.2
-    assert values(made)[body].sum() == pytest.approx(1.5 / 1.02 * BQ_PER_ML * fdg[1].activity.sum(), rel=0.05)
+    body = short[1].activity > 0.2
+    assert values(made)[body].sum() == pytest.approx(1.5 / 1.02 * BQ_PER_ML * short[1].activity.sum(), rel=0.05)
     assert inspect(tmp_path / "c/out")[0]["suv_max"] == pytest.approx(values(made).max() / BQ_PER_ML, rel=1e-3)
 
     for one in patient:
@@ -76,24 +76,24 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, fdg):
     assert other.Units == "PROPCNTS"
     assert "differs in frame seconds" in other.DerivationDescription
     for scale, figure in ((70, "Activity in view"), (1 / 70, "Mean SUV")):
-        camera.save(folder := tmp_path / figure, *uncorrected(fdg, "e", scale))
+        camera.save(folder := tmp_path / figure, *uncorrected(short, "e", scale))
         cli("process", folder, "--out", tmp_path / "none", "--config", site).refused(figure)
 
 
 @pytest.mark.parametrize("format_", [1, 2, 3])
-def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, format_):
-    site, fdg = config(tmp_path), examples.fdg_scan(slices=16)
-    camera.save(tmp_path / "pairs", *uncorrected(fdg, "a"), *corrected(fdg, "a"))
+def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, short, format_):
+    site = config(tmp_path)
+    camera.save(tmp_path / "pairs", *uncorrected(short, "a"), *corrected(short, "a"))
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
     stored = json.loads(path.read_text()) | {"format": format_} | ({"converged": False} if format_ == 2 else {})
     del stored["method"], stored["tof_ps"]
     path.write_text(json.dumps(stored | ({"method": 3, "tof_ps": None} if format_ == 3 else {})))
 
-    made = process(tmp_path / "b", *uncorrected(fdg, "b"), config=site)["pet"]
-    parameters, image = record(made[0])["parameters"], fdg[0].values
+    made = process(tmp_path / "b", *uncorrected(short, "b"), config=site)["pet"]
+    parameters, image = record(made[0])["parameters"], short[0].values
     assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
-    done = correct_attenuation(fdg[0], scatter_range=(parameters["scatter_fraction"],) * 2)
+    done = correct_attenuation(short[0], scatter_range=(parameters["scatter_fraction"],) * 2)
     network = load_model().network
     found = estimation.final_look(network, image, estimation.first_look(network, image, framed=format_ == 3), 600)
     scanner = found.scanner(600, (parameters["scatter_fraction"],) * 2)
@@ -106,25 +106,23 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())
 
 
-def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path):
-    fdg = examples.fdg_scan(slices=16)
-
+def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, short):
     def calibrate(name, *datasets):
         camera.save(tmp_path / name, *datasets)
         return cli("calibrate", "pet", tmp_path / name, "--config", config(tmp_path))
 
-    pair = [*uncorrected(fdg, "a"), *corrected(fdg, "a")]
-    calibrate("unstable", *pair, *uncorrected(fdg, "b", 70), *corrected(fdg, "b")).refused("not stable")
-    other = uncorrected(fdg, "b")
+    pair = [*uncorrected(short, "a"), *corrected(short, "a")]
+    calibrate("unstable", *pair, *uncorrected(short, "b", 70), *corrected(short, "b")).refused("not stable")
+    other = uncorrected(short, "b")
     for one in other:
         one.ReconstructionMethod = "OSEM TOF"
     calibrate("mixed", *pair, *other).refused("differ in reconstruction")
-    delayed = corrected(fdg, "a")
+    delayed = corrected(short, "a")
     for one in delayed:
         one.AcquisitionTime = f"{STARTED + timedelta(hours=1):%H%M%S}"
     calibrate("delayed", *pair[:16], *delayed).refused("no CT-corrected twin")
-    calibrate("held", *other, *corrected(fdg, "b")).refused("would be held", "time of flight")
-    strangers = tagged(corrected(fdg, "a"), PatientID="another")
+    calibrate("held", *other, *corrected(short, "b")).refused("would be held", "time of flight")
+    strangers = tagged(corrected(short, "a"), PatientID="another")
     calibrate("strangers", *pair[:16], *strangers).refused("no CT-corrected twin")
     assert not (tmp_path / "data").exists()
 
@@ -154,9 +152,9 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole[:-9], "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
-        (whole.replace('"method": 4', '"method": 0'), "damaged"),
+        (whole.replace('"method": 5', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 4', '"format": 5'), "later Photopeak"),
+        (whole.replace('"format": 5', '"format": 6'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):
@@ -223,11 +221,10 @@ def test_evaluation_says_which_results_the_node_would_hold(tmp_path):
     assert "The node would hold this result." in (tmp_path / "r/report.html").read_text()
 
 
-def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, monkeypatch):
+def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, short, monkeypatch):
     monkeypatch.setattr(highresnet, "_PATCH", (8, 16, 16))
-    fdg = examples.fdg_scan(slices=16)
     for study in "ab":
-        pair = [*uncorrected(fdg, study), *corrected(fdg, study)]
+        pair = [*uncorrected(short, study), *corrected(short, study)]
         for one in pair:
             one.PatientID = study
         camera.save(tmp_path / "pairs" / study, *pair)
@@ -240,10 +237,10 @@ def test_highresnet_trains_on_pairs_and_is_chosen_by_name(tmp_path, monkeypatch)
     assert record(results(tmp_path / "out")["pet"][0])["model"]["name"] == "highresnet"
 
 
-def test_the_node_makes_the_departure_map_when_the_twin_comes_late(tmp_path, fdg, pacs):
+def test_the_node_makes_the_departure_map_when_the_twin_comes_late(tmp_path, short, pacs):
     with Node(tmp_path, pacs.destination, [ENGINES[1] | {"pet": {"departure_map": True}}]) as node:
-        for slices, units in ((uncorrected(fdg, "n"), {"PROPCNTS"}), (corrected(fdg, "n"), {"PROPCNTS", "PCNT"})):
+        for slices, units in ((uncorrected(short, "n"), {"PROPCNTS"}), (corrected(short, "n"), {"PROPCNTS", "PCNT"})):
             node.send(*slices)
             node.settle()
             assert {one.Units for one in pacs.stored} == units
-    assert len(pacs.stored) == 80
+    assert len(pacs.stored) == 32

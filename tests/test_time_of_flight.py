@@ -8,6 +8,7 @@ from photopeak.config.equipment import built_in
 from photopeak.core.dicom import enhanced_pet
 from photopeak.core.dicom.pet import has_time_of_flight
 from photopeak.core.errors import InputError
+from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.scanner import Timing
 from photopeak.models import correct_attenuation
 from tests.support import camera
@@ -76,6 +77,12 @@ def test_the_image_decides_if_the_header_is_silent_but_never_behind_septa(tmp_pa
 def test_a_known_resolution_gives_a_better_image(timed):
     judged, known = (correct_attenuation(timed[0], timing=one).image.values for one in (Timing(), Timing(True, 215)))
     assert percent_error(known, timed[1]) < 0.95 * percent_error(judged, timed[1])
+
+
+def test_scatter_is_lowered_only_with_time_of_flight_and_only_by_the_newest_method(timed, short):
+    for source, excess in ((timed, 0.03), (short, 0)):
+        before, now = (correct_attenuation(source[0], method=one).scanner for one in (Method.MATCHED, Method.WIDENED))
+        assert before.scatter_fraction - now.scatter_fraction == pytest.approx(excess)
 
 
 def test_a_resolution_in_nanoseconds_is_refused():

@@ -24,6 +24,11 @@ class Method(IntEnum):
     FRAMED = 3
     """As the next, but it ignores the scanner's filter, and interpolates the field with no adjustment."""
     MATCHED = 4
+    """As the next, but no haze is put round a head's field, and with time of flight scatter is left as estimated."""
+    WIDENED = 5
+
+
+NEWEST_METHOD = max(Method)
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Calibration:
     """The standard deviation between the studies' own factors."""
     couch: list[list[float]] | None
     """See `couch.cross_section`."""
-    method: Method = Method.MATCHED
+    method: Method = NEWEST_METHOD
     tof_ps: float | None = None
     """The scanner's timing resolution, if that was known when the factor was measured. The scale depends on it."""
 

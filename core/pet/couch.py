@@ -23,9 +23,14 @@ def with_skin(body: Mask) -> Mask:
     return ndimage.maximum_filter(body, (1, 5, 3))
 
 
+def shows_trunk(body: Mask) -> Mask:
+    """[z]: whether each slice is wider than a head."""
+    return body.any(axis=1).sum(axis=1) * VOXEL_MM > _NARROWEST_TRUNK_MM
+
+
 def _back_row(body: Mask) -> int | None:
     """Where the trunk rests. A head alone lies in a holder, and tells nothing."""
-    trunk = body[body.any(axis=1).sum(axis=1) * VOXEL_MM > _NARROWEST_TRUNK_MM]
+    trunk = body[shows_trunk(body)]
     if not len(trunk):
         return None
     return round(np.percentile(body.shape[1] - 1 - (trunk.sum(axis=2) > 5)[:, ::-1].argmax(axis=1), 75))

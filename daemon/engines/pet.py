@@ -16,7 +16,7 @@ from photopeak.core.dicom.provenance import Provenance, Step
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.pet import calibration, comparison
-from photopeak.core.pet.calibration import Method
+from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.comparison import Departure
 from photopeak.core.pet.scanner import Timing
 from photopeak.core.volume import Volume
@@ -43,7 +43,7 @@ def correct(
     couch: Floats | None,
     timing: Timing,
     progress: Progress,
-    method: Method = Method.MATCHED,
+    method: Method = NEWEST_METHOD,
 ) -> Corrected:
     from photopeak.models import correct_attenuation
 
@@ -85,7 +85,7 @@ class Job:
 
     @cached_property
     def listed_timing(self) -> Timing:
-        return self.scan.timing(self.request.settings.equipment)
+        return self.scan.timing(self.request.settings.equipment, self.request.route.pet)
 
     @cached_property
     def timing(self) -> Timing:
@@ -108,7 +108,7 @@ class Job:
         """With its image, in Bq/mL if there is a calibration."""
         found = self.calibration
         couch = np.array(found.couch, np.float32) if found and found.couch else None
-        method = found.method if found else Method.MATCHED
+        method = found.method if found else NEWEST_METHOD
         self._done = done = self._done or correct(
             self.scan, self.request.route.pet, couch, self.timing, progress, method
         )
@@ -162,7 +162,7 @@ def _where_measured(coarse: Volume, scan: Scan, blank: float) -> Volume:
 def fit_figures(scan: Scan, done: Corrected) -> dict[str, float]:
     """The quality figures that need no calibration."""
     figures = {"resimulation_error": done.resimulation_error_percent}
-    if pet.has_time_of_flight(scan.header) is not None and not pet.has_septa(scan.header):
+    if done.tof_mismatch_percent is not None and not pet.has_septa(scan.header):
         figures["tof_mismatch"] = done.tof_mismatch_percent
     if weight_kg := suv.weight_kg(scan.header):
         figures["mass_of_weight"] = 100 * done.mass_kg / weight_kg

@@ -10,6 +10,7 @@ import numpy as np
 from pydicom import Dataset
 
 from photopeak.config.equipment import Equipment
+from photopeak.config.settings import PetOptions
 from photopeak.core.dicom import ct, pet, stack, suv, tags
 from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
@@ -51,9 +52,10 @@ class Scan:
     def in_suv(self) -> Volume | None:
         return self.times([suv.suv_per_unit(one, self.started) for one in self.slices])
 
-    def timing(self, equipment: Equipment) -> Timing:
+    def timing(self, equipment: Equipment, options: PetOptions) -> Timing:
+        stated = pet.has_time_of_flight(self.header)
         resolution_ps = equipment.tof_ps_of(tags.text(self.header, "ManufacturerModelName"))
-        return Timing(pet.has_time_of_flight(self.header), resolution_ps)
+        return Timing(options.time_of_flight if stated is None else stated, resolution_ps)
 
     def setup(self, model_sha256: str) -> Setup:
         def said(*keywords: str) -> str:

@@ -20,12 +20,14 @@ _LONGEST_SLAB, _MARGIN = 352, 8
 """In slices. One slab holds the tallest patient."""
 _LONGEST_RUN = 12
 _DRAFT_VIEWS, _TOF_DRAFT_VIEWS, _TOF_DRAFT_PASSES = 48, 32, (8, 4)
-_WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
+WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 _LEAST_SHARPNESS = 0.8
 """The `tof_sharpness` of the slowest scanner that has time of flight. Without it, that is 0."""
 ANY_SCATTER = (0.03, 0.5)
 _LUNG_EXCESS = 0.09
 """The share of the lungs' density whose removal leaves the least error in them, on simulated bodies."""
+_TOF_SCATTER_EXCESS = 0.03
+"""How much too high the network reads the scatter fraction with time of flight, on simulated bodies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,19 +91,23 @@ def _estimate(
     )
 
 
-def widened(image: Floats, field_mm: float) -> tuple[Floats, float]:
+def widened(image: Floats, field_mm: float, *, heads_too: bool = True) -> tuple[Floats, float]:
     """The image with the haze in the air carried on past a narrow field, fading, and the field that it then covers.
 
     A console may cut its image from a wider one, and the networks take haze that ends at an edge for tissue.
     """
-    if not _WIDEST_HEAD_FIELD_MM < field_mm < _USUAL_FIELD_MM:
+    head = field_mm <= WIDEST_HEAD_FIELD_MM
+    if field_mm >= _USUAL_FIELD_MM or (head and not heads_too):
         return image, field_mm
     middle, edge = (image.shape[1] - 1) / 2, field_mm / VOXEL_MM / 2
     offsets = np.indices(image.shape[1:]) - middle
     radius, source = np.hypot(*offsets), edge - 2.5  # The last voxels may hold what lay outside the field.
     rows, columns = np.rint(offsets * np.minimum(source / radius, 1) + middle).astype(int)
-    fade = (np.exp((source - radius) / 10) * (radius < _USUAL_FIELD_MM / VOXEL_MM / 2)).astype(np.float32)
-    return np.where(radius > edge, image[:, rows, columns] * fade, image), _USUAL_FIELD_MM
+    haze, reach = image[:, rows, columns], 6 if head else 10
+    if head:  # A nose may touch so narrow a field's edge, and must not be carried on with the haze.
+        haze = np.minimum(haze, 1.3 * np.median(haze[:, np.abs(radius - edge) < 1], axis=1)[:, None, None])
+    fade = (np.exp((source - radius) / reach) * (radius < _USUAL_FIELD_MM / VOXEL_MM / 2)).astype(np.float32)
+    return np.where(radius > edge, haze * fade, image), _USUAL_FIELD_MM
 
 
 def first_look(network: DensityNet, image: Floats, *, timing: Timing = UNKNOWN_TIMING, framed: bool = True) -> Estimate:
@@ -142,3 +148,8 @@ def with_thinner_lungs(found: Estimate) -> Estimate:
         return found
     lung = body_of(found.density) * np.clip((0.9 - found.density) / 0.4, 0, 1)
     return replace(found, density=found.density * (1 - _LUNG_EXCESS * lung))
+
+
+def with_less_scatter(found: Estimate) -> Estimate:
+    """Scatter that is taken away in excess blackens the tissue round hot organs."""
+    return replace(found, scatter_fraction=found.scatter_fraction - _TOF_SCATTER_EXCESS) if found.tof_ps else found

@@ -10,9 +10,9 @@ import numpy as np
 from photopeak.core.arrays import Floats, Progress, no_progress, part
 from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
-from photopeak.core.pet.calibration import Method
+from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
-from photopeak.core.pet.couch import replaced
+from photopeak.core.pet.couch import body_of, replaced, shows_trunk
 from photopeak.core.pet.extent import measured_part
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.threads import serial_blas
@@ -22,7 +22,7 @@ from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
 from photopeak.models.density.network import DensityNet
 
-_SHORTEST_MM = 90.0
+_SHORTEST_MM, _SHORTEST_TRUNK_MM = 90.0, 50.0
 _SMALLEST_TISSUE_LITRES = 0.5
 
 
@@ -36,8 +36,8 @@ class Corrected:
     site_couch: bool
     """Whether the couch that was given took the estimated one's place."""
     resimulation_error_percent: float
-    tof_mismatch_percent: float
-    """From 0 if the image agrees with `scanner` on whether there was time of flight, to 100 if it plainly differs."""
+    tof_mismatch_percent: float | None
+    """From 0 if the image agrees with what was said of time of flight, to 100. None if either does not say."""
 
     @property
     def mass_kg(self) -> float:
@@ -62,7 +62,7 @@ def correct_attenuation(
     scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
     timing: Timing = UNKNOWN_TIMING,
     couch: Floats | None = None,
-    method: Method = Method.MATCHED,
+    method: Method = NEWEST_METHOD,
     model: str = "density",
     weights_path: Path | None = None,
     progress: Progress = no_progress,
@@ -77,7 +77,7 @@ def correct_attenuation(
     _check(upright)
     working, field_mm = on_working_grid(upright)
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
-    wide, wide_mm = estimation.widened(turned, field_mm)
+    wide, wide_mm = estimation.widened(turned, field_mm, heads_too=method >= Method.WIDENED)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
     first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
     if first.chance_corrected > 0.5:
@@ -85,12 +85,13 @@ def correct_attenuation(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
             "bright, or the air round it is blank. Send the series as the console reconstructed it without correction."
         )
-    _check_body(first.density, field_mm)
-    found, on_couch = first, None
+    _check_body(first.density, field_mm, widened_head=wide_mm > estimation.WIDEST_HEAD_FIELD_MM >= field_mm)
+    found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, timing)
     if model == "density":
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, timing=timing)
         found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
+        found = estimation.with_less_scatter(found) if method >= Method.WIDENED else found
         on_couch = None if couch is None else replaced(found.density, couch)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
     if model != "density":
@@ -103,10 +104,21 @@ def correct_attenuation(
 
     field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (done.field, density))
     result = image.while_upright(partial(replace(done, field=field).applied, affine=working.affine))
-    mismatch = 100 * abs(first.looks_timed - (scanner.tof_ps is not None))
     return Corrected(
         result, Volume(density, working.affine), scanner, chosen, on_couch is not None, done.misfit_percent, mismatch
     )
+
+
+def _tof_mismatch_percent(first: estimation.Estimate, timing: Timing) -> float | None:
+    """Only a trunk shows time of flight. The networks misjudge it in about one head in four."""
+    if shows_trunk(body_of(first.density)).sum() * VOXEL_MM >= _SHORTEST_TRUNK_MM:
+        return None if timing.used is None else 100 * abs(first.looks_timed - timing.used)
+    if timing.used is None:
+        raise InputError(
+            "The header does not say whether time of flight was used, and a head or so narrow a body does not show "
+            "it. Set the route's pet.time_of_flight to true or false, as the console reconstructs it."
+        )
+    return None
 
 
 def _check(image: Volume) -> None:
@@ -126,13 +138,14 @@ def _check(image: Volume) -> None:
         )
 
 
-def _check_body(density: Floats, field_mm: float) -> None:
+def _check_body(density: Floats, field_mm: float, *, widened_head: bool) -> None:
     tissue = density > 0.6
     if tissue.sum() * VOXEL_MM**3 / 1e6 < _SMALLEST_TISSUE_LITRES:
         raise InputError("No body was found in the image. Correction without CT needs a tracer that shows the outline.")
     size = density.shape[1]
     rim = Field.disc(size, field_mm / VOXEL_MM).mask & ~Field.disc(size, field_mm / VOXEL_MM - 4).mask
-    if tissue[:, rim].mean() > 0.15:
+    # Haze that was carried on makes a cut trunk look whole. Only in the narrowest fields does a head reach the rim.
+    if tissue[:, rim].mean() > (np.interp(field_mm, (250, 350), (0.15, 0.05)) if widened_head else 0.15):
         raise InputError(
             f"The body runs past the image's {field_mm:.0f} mm field of view, so its attenuation cannot be known. "
             "Reconstruct with the scanner's full field of view."
