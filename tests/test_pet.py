@@ -10,10 +10,11 @@ from scipy import ndimage
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet import correction_evidence
 from photopeak.core.dicom.suv import suv_max
-from photopeak.core.pet.scanner import Scanner
+from photopeak.core.pet.scanner import Scanner, Timing
 from photopeak.core.simulation import examples
+from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
-from photopeak.core.simulation.phantom import torso
+from photopeak.core.simulation.phantom import Phantom, axes_mm, torso
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import read_uncorrected
 from photopeak.daemon.inputs import gather
@@ -152,6 +153,20 @@ def test_a_real_image_cut_to_a_narrower_field_gives_the_same_result():
     )
     assert cut.mass_kg == pytest.approx(full.mass_kg, rel=0.06)
     assert np.corrcoef(cut.image.values.ravel(), full.image.values[inner].ravel())[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("tof_ps", [None, 400])
+def test_a_lesion_in_the_corner_of_a_square_image_is_not_erased(short, tof_ps):
+    body, inner = short[1], np.s_[:, 9:-9, 9:-9]
+    _, y, x = axes_mm(body.activity.shape, 6.25)
+    arm, lesion = np.hypot(x - 205, y - 95) < 48, sphere(body.activity.shape, 6.25, np.array([0, 112, 228]), 18)
+    phantom = Phantom(body.activity + np.float32(0.6) * arm + 8 * lesion, np.maximum(body.density, arm), 6.25)
+    scanner = Scanner(96, 600, tof_ps, views=48)
+    image, twin = (
+        scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12, corrected=one)) for one in (False, True)
+    )
+    found = correct_attenuation(examples.placed(image[inner], 6.25), timing=Timing(bool(tof_ps), tof_ps)).image.values
+    assert (found * lesion[inner]).sum() == pytest.approx((twin * lesion).sum(), rel=0.25)
 
 
 @pytest.mark.parametrize("name", ["pet-phantoms/ge-iq-uniform", "pet-phantoms/siemens-mct-earl", "pet-acrin042/ac"])

@@ -11,6 +11,7 @@ import torch
 from photopeak.core.arrays import Floats, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.couch import body_of
+from photopeak.core.pet.extent import carried_outwards, radii
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.models.density import framing
 from photopeak.models.density.features import Features, of_draft, of_uncorrected
@@ -99,11 +100,9 @@ def widened(image: Floats, field_mm: float, *, heads_too: bool = True) -> tuple[
     head = field_mm <= WIDEST_HEAD_FIELD_MM
     if field_mm >= _USUAL_FIELD_MM or (head and not heads_too):
         return image, field_mm
-    middle, edge = (image.shape[1] - 1) / 2, field_mm / VOXEL_MM / 2
-    offsets = np.indices(image.shape[1:]) - middle
-    radius, source = np.hypot(*offsets), edge - 2.5  # The last voxels may hold what lay outside the field.
-    rows, columns = np.rint(offsets * np.minimum(source / radius, 1) + middle).astype(int)
-    haze, reach = image[:, rows, columns], 6 if head else 10
+    radius, edge = radii(image.shape[1]), field_mm / VOXEL_MM / 2
+    source = edge - 2.5  # The last voxels may hold what lay outside the field.
+    haze, reach = carried_outwards(image, source), 6 if head else 10
     if head:  # A nose may touch so narrow a field's edge, and must not be carried on with the haze.
         haze = np.minimum(haze, 1.3 * np.median(haze[:, np.abs(radius - edge) < 1], axis=1)[:, None, None])
     fade = (np.exp((source - radius) / reach) * (radius < _USUAL_FIELD_MM / VOXEL_MM / 2)).astype(np.float32)

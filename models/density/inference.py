@@ -13,7 +13,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import body_of, replaced, shows_trunk
-from photopeak.core.pet.extent import measured_part
+from photopeak.core.pet.extent import measured_part, with_corners
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.threads import serial_blas
 from photopeak.core.volume import Volume
@@ -102,7 +102,8 @@ def correct_attenuation(
     else:
         done = correct(turned, density, scanner, part(progress, 0.7, 1), matched=method >= Method.MATCHED)
 
-    field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (done.field, density))
+    field = with_corners(done.field, field_mm / VOXEL_MM / 2)
+    field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (field, density))
     result = image.while_upright(partial(replace(done, field=field).applied, affine=working.affine))
     return Corrected(
         result, Volume(density, working.affine), scanner, chosen, on_couch is not None, done.misfit_percent, mismatch
