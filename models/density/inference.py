@@ -111,7 +111,7 @@ def correct_attenuation(
 
 
 def _tof_mismatch_percent(first: estimation.Estimate, timing: Timing) -> float | None:
-    """Only a trunk shows time of flight. The networks misjudge it in about one head in four."""
+    """Only a trunk shows time of flight. The networks misjudge it in about one head in five."""
     if shows_trunk(body_of(first.density)).sum() * VOXEL_MM >= _SHORTEST_TRUNK_MM:
         return None if timing.used is None else 100 * abs(first.looks_timed - timing.used)
     if timing.used is None:
