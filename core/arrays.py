@@ -32,6 +32,11 @@ def centred(size: int, step: float = 1.0) -> Floats:
     return ((np.arange(size) - (size - 1) / 2) * step).astype(np.float32)
 
 
+def radii(size: int) -> Floats:
+    """[y, x]: how many voxels each lies from the middle of a square slice."""
+    return np.hypot(*np.ix_(centred(size), centred(size)))
+
+
 def between(mask: Mask, axis: int) -> Mask:
     """`mask`, with its gaps along one axis filled."""
     return np.maximum.accumulate(mask, axis) & np.flip(np.maximum.accumulate(np.flip(mask, axis), axis), axis)

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, Indices, Mask, centred
+from photopeak.core.arrays import Floats, Indices, Mask, centred, radii
 
 _TILE = 8
 
@@ -21,8 +21,7 @@ class Field:
     @lru_cache(maxsize=16)
     def disc(size: int, diameter: float | None = None) -> Field:
         """The voxels within a circle, by default the largest that fits."""
-        offsets = centred(size)
-        return Field(np.hypot(offsets[:, None], offsets) <= min(diameter or size, size) / 2)
+        return Field(radii(size) <= min(diameter or size, size) / 2)
 
     @property
     def size(self) -> int:

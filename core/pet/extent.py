@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, Mask, centred
+from photopeak.core.arrays import Floats, Mask, radii
 from photopeak.core.errors import InputError
 from photopeak.core.volume import Volume
 
@@ -28,11 +28,6 @@ def measured_part(image: Volume) -> Volume:
             f"{part.grid.position_mm(blank[0])[2]:.0f} mm. Reconstruct and send it again."
         )
     return part
-
-
-def radii(size: int) -> Floats:
-    """[y, x]: how many voxels each lies from the middle of a square slice."""
-    return np.hypot(*np.ix_(centred(size), centred(size)))
 
 
 def carried_outwards(values: Floats, radius: float) -> Floats:

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from photopeak.core.arrays import Floats, slabs
+from photopeak.core.arrays import Floats, radii, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.couch import body_of
-from photopeak.core.pet.extent import carried_outwards, radii
+from photopeak.core.pet.extent import carried_outwards
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.models.density import framing
 from photopeak.models.density.features import Features, of_draft, of_uncorrected

@@ -77,7 +77,8 @@ def correct_attenuation(
     _check(upright)
     working, field_mm = on_working_grid(upright)
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
-    wide, wide_mm = estimation.widened(turned, field_mm, heads_too=method >= Method.WIDENED)
+    heads_too = method >= Method.WIDENED
+    wide, wide_mm = estimation.widened(turned, field_mm, heads_too=heads_too)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
     first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
     if first.chance_corrected > 0.5:
@@ -85,7 +86,7 @@ def correct_attenuation(
             "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
             "bright, or the air round it is blank. Send the series as the console reconstructed it without correction."
         )
-    _check_body(first.density, field_mm, widened_head=wide_mm > estimation.WIDEST_HEAD_FIELD_MM >= field_mm)
+    _check_body(first.density, field_mm, widened_head=heads_too and field_mm <= estimation.WIDEST_HEAD_FIELD_MM)
     found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, timing)
     if model == "density":
         progress(0.1)
