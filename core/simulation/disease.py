@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from photopeak.core.arrays import Floats
+from photopeak.core.arrays import Floats, blur
 from photopeak.core.simulation.figure import Figure
 from photopeak.core.simulation.random import blob, log_uniform
 
@@ -48,3 +48,26 @@ def add_central_tumours(rng: Generator, figure: Figure) -> None:
         centre, heading = rng.choice(places).astype(float), rng.normal(0, 1, 3)
         for box, share in _trail(rng, room.shape, centre, heading, radius, int(rng.integers(1, 6))):
             figure.paint(box, share * room[box], uptake * log_uniform(rng, 0.6, 1.3), 1.03)
+
+
+def add_nodules(rng: Generator, figure: Figure) -> None:
+    """Seed the lungs with tumours a voxel or three across. Their own density is much of their correction."""
+    places = np.argwhere(figure.holds("lung"))
+    for place in rng.choice(places, rng.poisson(rng.choice([0, 2, 6]))) if len(places) > 500 else ():
+        radius = log_uniform(rng, 3.5, 11) / figure.voxel_mm
+        box, share = blob(rng, figure.labels.shape, place + rng.uniform(-0.5, 0.5, 3), radius)
+        figure.paint(box, share, log_uniform(rng, 1.5, 16), 1.03)
+
+
+def add_spills(rng: Generator, figure: Figure) -> None:
+    """Now and then add what outshines the whole body: a leak at the injection site, a full bladder, or a urine bag."""
+    solid = blur((figure.density > 0.5).astype(np.float32), *[15 / figure.voxel_mm] * 3)
+    kinds = (  # Chance, where, radius in mm, uptake.
+        (0.06, (solid > 0.5) & (solid < 0.7), (5, 16), (30, 1500)),
+        (0.4, figure.holds("bladder"), (20, 42), (15, 100)),
+        (0.03, (solid > 0.01) & (solid < 0.1), (15, 40), (10, 80)),
+    )
+    for chance, where, radii_mm, uptakes in kinds:
+        if rng.random() < chance and len(places := np.argwhere(where)):
+            box, share = blob(rng, where.shape, rng.choice(places), log_uniform(rng, *radii_mm) / figure.voxel_mm)
+            figure.paint(box, share, log_uniform(rng, *uptakes), 1.0)

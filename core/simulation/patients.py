@@ -40,8 +40,10 @@ def random_physique(
     _vary_organs(rng, figure)
     disease.add_gas(rng, figure)
     disease.add_central_tumours(rng, figure)
+    disease.add_nodules(rng, figure)
     _add_arms(rng, figure, body, uptake, shoulders=rng.uniform(0, 0.7))
     _add_lesions(rng, figure)
+    disease.add_spills(rng, figure)
     physique.blur_by_breathing(rng, figure, body)
     np.maximum(figure.activity, 0, out=figure.activity)  # Thinning a lung can take more than an airway holds.
     return _on_couch(rng, figure)
