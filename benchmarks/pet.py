@@ -65,6 +65,13 @@ def measures(image, twin, phantom):
     return figures
 
 
+def percentiles(rows):
+    columns = {name: np.nanpercentile([one[name] for one in rows], PERCENTILES) for name in rows[0]}
+    return {"percentiles": PERCENTILES} | {
+        name: one.round(3 if name == "r2" else 1).tolist() for name, one in columns.items()
+    }
+
+
 def studies(cases, seed):
     bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT]
     for case in range(cases):
@@ -122,7 +129,9 @@ def lesions(cases=60, weights=None):
         try:
             for one in (phantom, with_lesions(phantom, shares.values())) if shares else ():
                 image = pet.scan(rng, one, scanner, quiet)
-                done, after = corrected(image, scanner, weights_path=weights and Path(weights))
+                done, after = corrected(
+                    image, scanner, detectors=quiet.detectors, weights_path=weights and Path(weights)
+                )
                 ours.append(after)
                 best.append(by_true_density(image, one, done))
                 theirs.append(pet.scan(rng, one, scanner, replace(quiet, corrected=True)))
@@ -154,7 +163,7 @@ def accuracy(cases=150, model="density", weights=None):
         )
         kind = ("corrected " if protocol.corrected else "") + ("TOF" if scanner.tof_ps else "no TOF")
         seen[kind] += 1
-        options = {"model": model, "weights_path": weights and Path(weights)}
+        options = {"model": model, "weights_path": weights and Path(weights), "detectors": protocol.detectors}
         try:
             done, after = corrected(image, scanner, **options)
         except InputError as error:
@@ -169,15 +178,11 @@ def accuracy(cases=150, model="density", weights=None):
             | measures(after, twin, phantom)
             | {f"{name}_at_a_site": at_a_site[name] for name in ("mape", "scale")}
             | {"mape_true_density": measures(by_true_density(image, phantom, done), twin, phantom)["mape"]}
-            | {"misfit": done.resimulation_error_percent}
+            | {"misfit": done.resimulation_error_percent, "halo": done.halo.percent}
             | {"departure_ml": departure(done.image, reference, done.density).millilitres}
         )
     for kind, found in rows.items():
-        columns = {
-            name: np.nanpercentile([one[name] for one in found], PERCENTILES).round(3 if name == "r2" else 1).tolist()
-            for name in found[0]
-        }
-        print(json.dumps({"kind": kind, "percentiles": PERCENTILES} | columns))
+        print(json.dumps({"kind": kind} | percentiles(found)))
     print(json.dumps({"cases": seen, "refused": refused}))
 
 

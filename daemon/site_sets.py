@@ -13,7 +13,6 @@ from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.pet.correction import on_working_grid
-from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation.sets import Case, TrainingSet, pet_figures
 from photopeak.daemon import routing
 from photopeak.daemon.engines import pet as engine
@@ -23,6 +22,7 @@ from photopeak.daemon.engines.spect_scans import read_bed
 from photopeak.daemon.engines.work import Request
 from photopeak.daemon.inputs import gather, label
 from photopeak.models.baselines.highresnet import TYPICAL_CORRECTION
+from photopeak.models.density.inference import Corrected
 from photopeak.models.task import Task
 
 _SLAB_ROWS, _SLAB_SLICES = 32, 48
@@ -85,14 +85,14 @@ def _spect_cases(request: Request) -> Iterator[Case]:
                 yield {"views": slab, "pixel_mm": np.array(projections.pixel_mm), "measured": np.array(1.0)}
 
 
-def _scanner_of(request: Request, scan: Scan) -> Scanner:
-    """As the engine finds it. Fine-tuning leaves the first network alone, so what that refuses now, it always will."""
+def _corrected(request: Request, scan: Scan) -> Corrected:
+    """As by the engine. Fine-tuning leaves the first network alone, so what that refuses now, it always will."""
     timing = scan.timing(request.settings.equipment, request.route.pet)
     done = engine.correct(scan, PetOptions(), None, timing, no_progress)
     findings = judge(engine.fit_figures(scan, done), request.route.quality)
     if reason := why_held(one for one in findings if one.name == "tof_mismatch"):
         raise InputError(reason)
-    return done.scanner
+    return done
 
 
 def _density_cases(request: Request) -> Iterator[Case]:
@@ -104,8 +104,8 @@ def _density_cases(request: Request) -> Iterator[Case]:
         raise InputError(
             f"Its CT's field of {found.field_mm:.0f} mm cuts off the couch. Give one of {NARROWEST_CT_MM} mm or more."
         )
-    scanner = _scanner_of(request, scan)
-    figures = pet_figures(scanner, field_mm, scanner.updates)
+    done = _corrected(request, scan)
+    figures = pet_figures(done.scanner, field_mm, done.scatter_fraction, done.scanner.updates)
     for case in _slabs(scan, found.slices, image=image.values, density=found.density.values):
         yield case | figures
 
@@ -114,7 +114,7 @@ def _activity_cases(request: Request) -> Iterator[Case]:
     scan = read_uncorrected(request.series)
     if (twin := read_twin(request.series, scan, request.related)) is None:
         raise InputError("It has no CT-corrected twin.")
-    _scanner_of(request, scan)
+    _corrected(request, scan)
     image = on_working_grid(scan.image.upright())[0]
     activity = np.maximum(twin.image.resampled(image.grid).values, 0)
     if len(covered := np.flatnonzero(activity.any(axis=(1, 2)))) < 16:

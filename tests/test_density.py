@@ -101,7 +101,7 @@ def test_fixed_statistics_fold_into_a_layer_exactly():
 def test_a_sites_scan_is_given_the_activity_that_its_scanner_and_ct_imply():
     phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=400, views=48)
     image = scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12))
-    case = {"image": image, "density": phantom.density} | pet_figures(scanner, 600, 24)
+    case = {"image": image, "density": phantom.density} | pet_figures(scanner, 600, 0.35, 24)
     activity = task._drafted(load_model().network, case)["activity"].astype(np.float32)
     assert percent_error(activity, phantom) < 8
 
@@ -109,9 +109,9 @@ def test_a_sites_scan_is_given_the_activity_that_its_scanner_and_ct_imply():
 def test_a_long_scans_density_has_no_seam(fdg, monkeypatch):
     network, image = load_model().network, np.concatenate([fdg[0].values, fdg[0].values[::-1]])
     first = estimation.first_look(network, image)
-    whole = estimation.final_look(network, image, first, 600).density
+    whole = estimation.final_look(network, image, first, 600, estimation.Estimate.scatter).density
     monkeypatch.setattr(estimation, "_LONGEST_SLAB", 48)
-    in_slabs = estimation.final_look(network, image, first, 600).density
+    in_slabs = estimation.final_look(network, image, first, 600, estimation.Estimate.scatter).density
     assert 0 < (np.abs(in_slabs - whole).sum(axis=(1, 2)) / whole.sum(axis=(1, 2))).max() < 0.02
 
 
@@ -136,14 +136,14 @@ def test_site_weights_of_earlier_releases_give_what_they_gave(fdg, tmp_path):
 
     network, image = load_model(tmp_path / "site").network, fdg[0].values[10:26]
     first = estimation.first_look(network, image, framed=False)
-    log_field = estimation.draft_log_field(image, first, 600)
+    log_field = estimation.draft_log_field(image, first, 600, first.scatter())
     features = of_draft(*(torch.from_numpy(one[None]) for one in (image, first.density, log_field)))(WHOLE)[0]
     with torch.no_grad():
         plain, mirrored = (
             DENSEST * torch.sigmoid(second(one)[0][:, 0] + 0.7 * torch.logit(one[:, 0] / DENSEST, eps=2e-3))
             for one in (features, features.flip(-1))
         )
-    found = estimation.final_look(network, image, first, 600).density
+    found = estimation.final_look(network, image, first, 600, estimation.Estimate.scatter).density
     np.testing.assert_allclose(found, (plain + mirrored.flip(-1)) / 2, atol=1e-4)
 
     del stored["unet.head.bias"]

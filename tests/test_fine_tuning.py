@@ -8,6 +8,7 @@ import pytest
 
 from photopeak.core.dicom import simulated
 from photopeak.core.errors import InputError
+from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.sets import read_case
 from photopeak.daemon import routing, site_sets
@@ -83,6 +84,10 @@ def test_an_isotope_that_only_the_config_knows(tmp_path):
     assert "The loss on the patients kept for validation" in ran.out + ran.err
 
 
+def scattered(scanned):
+    return Scanner(96, 600).scatter_fraction(scanned[1].activity, scanned[1].density)
+
+
 def test_a_pet_case_has_the_timing_and_scatter_that_its_header_and_the_config_state(tmp_path):
     timed = scanned_at(215)
     for study in "ab":
@@ -94,7 +99,7 @@ def test_a_pet_case_has_the_timing_and_scatter_that_its_header_and_the_config_st
     assert site_sets.build(DENSITY, [tmp_path / "scans"], settings, tmp_path / "set", lambda share: None) == []
     cases = [read_case(path) for path in (tmp_path / "set").glob("*.safetensors")]
     assert [float(one["tof_ps"]) for one in cases] == [230, 230]
-    assert sorted(float(one["scatter_fraction"]) for one in cases) == pytest.approx([0.08, 0.3], abs=0.06)
+    assert sorted(float(one["scatter_fraction"]) for one in cases) == pytest.approx([0, scattered(timed)], abs=0.03)
 
 
 def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_shows(tmp_path):
@@ -105,7 +110,7 @@ def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_
     assert site_sets.build(DENSITY, [tmp_path / "scans"], routing.load_settings(None), tmp_path / "set", print) == []
     labels = read_case(next((tmp_path / "set").glob("*.safetensors")))
     assert labels["tof_ps"] == pytest.approx(400, abs=150)
-    assert labels["scatter_fraction"] == pytest.approx(0.3, abs=0.1)
+    assert labels["scatter_fraction"] == pytest.approx(scattered(timed), abs=0.03)
 
 
 @pytest.mark.parametrize("cause", ["looks attenuation-corrected", "time of flight against the header", "cuts off"])

@@ -68,7 +68,8 @@ def test_a_real_corrected_phantom_in_a_narrow_field_is_refused_by_its_image():
         correct_attenuation(Scan.of(series).image, timing=Timing(False))
 
 
-def test_a_calibration_of_format_4_keeps_its_correction(tmp_path):
+@pytest.mark.parametrize("format_", [4, 5])
+def test_a_calibration_of_format_4_or_5_keeps_its_correction(tmp_path, format_):
     rng, site = np.random.default_rng(1), config(tmp_path, time_of_flight=True)
     phantom = random_head(rng)
     image = examples.placed(cut(head_scan(rng, phantom, 380, 350, 350)[0], 350), VOXEL_MM)
@@ -76,12 +77,12 @@ def test_a_calibration_of_format_4_keeps_its_correction(tmp_path):
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
     stored = json.loads(path.read_text())
-    path.write_text(json.dumps(stored | {"format": 4, "method": 4}))
+    path.write_text(json.dumps(stored | {"format": format_, "method": format_}))
 
     found = values(process(tmp_path / "b", *uncorrected([image], "b"), config=site)["pet"]) / stored["bq_per_ml"]
-    earlier, newest = (
+    earlier, later = (
         correct_attenuation(image, timing=Timing(True), method=one).image.values
-        for one in (Method.MATCHED, Method.WIDENED)
+        for one in (Method(format_), Method(format_ + 1))
     )
     np.testing.assert_allclose(found, earlier, atol=2e-3 * earlier.max())
-    assert not np.allclose(found, newest, atol=2e-3 * earlier.max())
+    assert not np.allclose(found, later, atol=2e-3 * earlier.max())

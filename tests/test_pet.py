@@ -11,6 +11,7 @@ from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet import correction_evidence
 from photopeak.core.dicom.suv import suv_max
 from photopeak.core.pet.scanner import Scanner, Timing
+from photopeak.core.pet.scatter import Detectors
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
@@ -149,7 +150,8 @@ def test_a_real_image_cut_to_a_narrower_field_gives_the_same_result():
     affine = whole.affine.copy()
     affine[:3, 3] = whole.grid.position_mm(0, 11, 11)
     full, cut = (
-        correct_attenuation(one, scatter_range=(0.1, 0.2)) for one in (whole, Volume(whole.values[inner], affine))
+        correct_attenuation(one, detectors=Detectors(septa=True))
+        for one in (whole, Volume(whole.values[inner], affine))
     )
     assert cut.mass_kg == pytest.approx(full.mass_kg, rel=0.06)
     assert np.corrcoef(cut.image.values.ravel(), full.image.values[inner].ravel())[0, 1] > 0.98

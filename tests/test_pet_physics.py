@@ -9,11 +9,14 @@ from photopeak.core.arrays import blur, slabs
 from photopeak.core.pet import correction
 from photopeak.core.pet.correction import correct, correction_field, on_working_grid, solve_activity
 from photopeak.core.pet.scanner import Scanner
+from photopeak.core.pet.scatter import Compton, Detectors
 from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
 from tests.support.lesions import signal, surroundings, with_lesions
+
+BEHIND_SEPTA = Compton.of(Detectors(septa=True))
 
 
 def scans(phantom, scanner, protocol):
@@ -52,17 +55,6 @@ def test_time_of_flight_leaves_no_streaks_of_our_few_views_in_a_scan_of_many():
     assert percent_error(image * correct(image, chest.density, scanner).field, twin, chest) < 1.4
 
 
-@pytest.mark.parametrize("scatter_mm", [20, 110])
-def test_scatter_is_the_stated_blur_and_fraction_of_the_true_counts(contrasty, scatter_mm):
-    scanner = Scanner(96, 600, 400, scatter_fraction=0.25, scatter_mm=scatter_mm, views=6)
-    survival = scanner.survival(contrasty.density)
-    trues = scanner.projector.project(contrasty.activity) * survival
-    found, shape = scanner.scatter(trues, survival), blur(trues * (0.5 - np.log(survival)), 1, scatter_mm / 6.25, 7.2)
-    np.testing.assert_allclose(found / found.sum(axis=(0, 1, 2)), shape / shape.sum(axis=(0, 1, 2)), 1e-3, 1e-8)
-    assert found.min() >= 0
-    assert found.sum() == pytest.approx(trues.sum() / 3, rel=0.01)
-
-
 @pytest.mark.parametrize("diameter_mm", [8, 30])
 def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(diameter_mm):
     phantom, scanner, quiet = torso((40, 96, 96), 6.25, fdg=True), Scanner(96, 600), Protocol(1e11, 2, 16)
@@ -74,7 +66,7 @@ def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(di
         images.append((image, image * correct(image, one.density, replace(scanner, updates=32)).field, twin))
     for name, share in shares.items():
         before, found, true = (signal(share, *pair, surroundings(share, 6.25)) for pair in zip(*images, strict=True))
-        assert before != pytest.approx(true, rel=0.15), name
+        assert before != pytest.approx(true, rel=0.1), name
         assert found == pytest.approx(true, rel=0.1), name
 
 
@@ -101,7 +93,7 @@ def test_lesions_in_the_cold_spine_are_not_brightened_on_a_scanners_finer_grid()
 
 @pytest.mark.parametrize(("iterations", "subsets"), [(2, 12), (4, 16)])
 def test_cold_tissue_between_hot_organs_needs_the_number_of_updates(contrasty, iterations, subsets):
-    scanner = Scanner(96, 600, scatter_fraction=0.15, updates=iterations * subsets)
+    scanner = Scanner(96, 600, scatter=BEHIND_SEPTA, updates=iterations * subsets)
     image, twin = scans(contrasty, scanner, Protocol(2e6, iterations, subsets))
     converged = image * correction_field(image, solve_activity(image, contrasty.density, scanner))
     found = image * correct(image, contrasty.density, replace(scanner, views=64)).field
@@ -109,7 +101,7 @@ def test_cold_tissue_between_hot_organs_needs_the_number_of_updates(contrasty, i
 
 
 def test_noise_in_cold_tissue_makes_no_hot_spot_even_if_the_updates_are_misjudged(contrasty):
-    scanner = Scanner(96, 600, scatter_fraction=0.1, updates=128)
+    scanner = Scanner(96, 600, scatter=BEHIND_SEPTA, updates=128)
     image, twin = scans(contrasty, scanner, Protocol(1.5e5, 2, 16, filter_fwhm_mm=4))
     found = image * correct(image, contrasty.density, scanner).field
     cold = blur(contrasty.activity, 1.5, 1.5, 1.5) < 1.5

@@ -93,10 +93,11 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     made = process(tmp_path / "b", *uncorrected(short, "b"), config=site)["pet"]
     parameters, image = record(made[0])["parameters"], short[0].values
     assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
-    done = correct_attenuation(short[0], scatter_range=(parameters["scatter_fraction"],) * 2)
+    done = correct_attenuation(short[0])
     network = load_model().network
-    found = estimation.final_look(network, image, estimation.first_look(network, image, framed=format_ == 3), 600)
-    scanner = found.scanner(600, (parameters["scatter_fraction"],) * 2)
+    first = estimation.first_look(network, image, framed=format_ == 3)
+    found = estimation.final_look(network, image, first, 600, estimation.Estimate.even_scatter)
+    scanner = found.scanner(600, found.even_scatter())
     if format_ == 1:
         field = correction_field(image, solve_activity(image, found.density, replace(scanner, views=96), (12,) * 4))
     else:
@@ -152,9 +153,9 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole[:-9], "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
-        (whole.replace('"method": 5', '"method": 0'), "damaged"),
+        (whole.replace('"method": 6', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 5', '"format": 6'), "later Photopeak"),
+        (whole.replace('"format": 6', '"format": 7'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

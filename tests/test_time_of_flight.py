@@ -79,10 +79,10 @@ def test_a_known_resolution_gives_a_better_image(timed):
     assert percent_error(known, timed[1]) < 0.95 * percent_error(judged, timed[1])
 
 
-def test_scatter_is_lowered_only_with_time_of_flight_and_only_by_the_newest_method(timed, short):
+def test_scatter_is_lowered_only_with_time_of_flight_and_only_by_the_method_of_format_5(timed, short):
     for source, excess in ((timed, 0.03), (short, 0)):
         before, now = (correct_attenuation(source[0], method=one).scanner for one in (Method.MATCHED, Method.WIDENED))
-        assert before.scatter_fraction - now.scatter_fraction == pytest.approx(excess)
+        assert before.scatter.fraction - now.scatter.fraction == pytest.approx(excess)
 
 
 def test_a_resolution_in_nanoseconds_is_refused():

@@ -8,6 +8,7 @@ from pydicom import Dataset, uid
 from photopeak.core.dicom import enhanced_pet, tags
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
+from photopeak.core.pet.scatter import Detectors
 
 _NAMED_UNCORRECTED = re.compile(r"(?<![A-Z])(NAC|NO[N]?[ _-]?(AC|ATT\w*)|UNCORR\w*)(?![A-Z])")
 _DENIES_TOF = re.compile(r"(?<![A-Z])(NON?|WITHOUT)[ _-]?TOF|TOF[ _:=-]*(OFF|NO|FALSE)\b")
@@ -121,10 +122,11 @@ def has_time_of_flight(header: Dataset) -> bool | None:
     return False if _NAMES_ANOTHER.search(method) else None
 
 
-def scatter_fraction_range(header: Dataset) -> tuple[float, float]:
-    """What the header says of the scatter left in the image: little if it was subtracted, and less behind septa."""
-    if "SCAT" in tags.words(header, "CorrectedImage"):
-        return 0.03, 0.08
-    if has_septa(header):
-        return 0.1, 0.2
-    return (0.25, 0.5) if tags.text(header, "CollimatorType") == "NONE" else (0.03, 0.5)
+def detectors(header: Dataset) -> Detectors:
+    """An energy window that no scanner has, such as one of zeros, says nothing."""
+    least_kev = tags.number(tags.first_item(header, "EnergyWindowRangeSequence"), "EnergyWindowLowerLimit")
+    return Detectors(
+        {"RING": True, "NONE": False}.get(tags.text(header, "CollimatorType")),
+        least_kev if least_kev and 200 <= least_kev <= 500 else None,
+        "SCAT" in tags.words(header, "CorrectedImage"),
+    )

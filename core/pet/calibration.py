@@ -26,6 +26,8 @@ class Method(IntEnum):
     MATCHED = 4
     """As the next, but no haze is put round a head's field, and with time of flight scatter is left as estimated."""
     WIDENED = 5
+    """As the next, but scatter is an even fraction of the counts, which the network estimates."""
+    COMPTON = 6
 
 
 NEWEST_METHOD = max(Method)

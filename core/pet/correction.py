@@ -60,7 +60,8 @@ class _Equation:
     def __init__(self, uncorrected: Floats, density: Floats, scanner: Scanner, subsets: int) -> None:
         self.scanner, self.survival = scanner, scanner.survival(density)
         self._views, seen = np.arange(scanner.views), scanner.projector.project(uncorrected)
-        scatter = scanner.scatter(seen, self.survival) * np.float32(1 - scanner.scatter_fraction)
+        scatter = scanner.scatter(seen, self.survival, scanner.voxel_mm)
+        scatter *= seen.sum() / (seen.sum() + scatter.sum())  # What was seen is more than the true pairs.
         self._pillars = scanner.field.pack(scanner.reconstruct(seen, 1, subsets, self.survival, scatter))
         self._floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
         self._seen = seen + self._floor

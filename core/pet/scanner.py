@@ -1,32 +1,24 @@
 """A PET scanner, slice by slice: the model that both simulation and correction use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur, gaussian_matrix, mix
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import advance, interleave, osem, updates
-from photopeak.core.threads import map_each
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Scatter
 
 VOXEL_MM = 6.25
 """The grid on which density is estimated and the correction is worked out."""
 _MM_PER_PS = 0.1499
 _SUBSETS = 8
 """Smaller subsets than a scanner's would drift apart on data that no image explains."""
-_BED_MM = 120.0
-"""The scatter fraction holds over about this length of the patient."""
-
-
-def _factors(matrix: Floats) -> tuple[Floats, Floats]:
-    """A tall matrix and a wide one whose product is `matrix`, to a millionth."""
-    left, sizes, right = np.linalg.svd(matrix.astype(np.float64))
-    kept = sizes > 1e-6 * sizes[0]
-    return (left[:, kept] * sizes[kept]).astype(np.float32), right[kept].astype(np.float32)
+_USUAL_SCATTER = Compton.of(UNKNOWN_DETECTORS)
 
 
 @dataclass(frozen=True)
@@ -52,10 +44,7 @@ class Scanner:
     field_mm: float
     tof_ps: float | None = None
     """The timing resolution, FWHM."""
-    scatter_fraction: float = 0.3
-    scatter_mm: float = 70.0
-    """The standard deviation of the scatter's spread across the detector."""
-    scatter_axial_mm: float = 45.0
+    scatter: Scatter = _USUAL_SCATTER
     views: int = 96
     updates: float = 36.0
     """How far its OSEM runs, in iterations times subsets. Only `imaged` uses it."""
@@ -75,31 +64,17 @@ class Scanner:
         paths = LineProjector(Field.disc(self.size), self.projector.angles_rad).project(density)
         return np.exp(paths * np.float32(-water_mu_per_cm(511) * self.voxel_mm / 10))
 
-    def scatter(self, trues: Floats, survival: Floats) -> Floats:
-        """Scattered pairs: a wide blur of the true ones, weighted by how much tissue they crossed."""
-        sigmas = 1.0, self.scatter_mm / self.voxel_mm, self.scatter_axial_mm / self.voxel_mm
-        timing, across, along = map(gaussian_matrix, trues.shape[1:], sigmas, strict=True)
-        # So wide a blur is all in a few of the bins' combinations, which are far less work than the bins.
-        widen, narrow = _factors(across)
-
-        def blurred(view: int) -> tuple[Floats, Floats]:  # One view stays in the cache, and a whole sinogram does not.
-            few = mix(trues[view] * (0.5 - np.log(survival[view])), narrow, 1)
-            return mix(mix(few, along, 2), timing, 0), trues[view].sum(axis=(0, 1))
-
-        few, true_totals = map(np.stack, zip(*map_each(blurred, range(len(trues))), strict=True))
-        totals = true_totals.sum(axis=0), widen.sum(axis=0) @ few.sum(axis=(0, 1))
-        true_total, spread_total = (blur(one, _BED_MM / self.voxel_mm) for one in totals)
-        odds = self.scatter_fraction / (1 - self.scatter_fraction)
-        few *= np.float32(odds) * true_total / (spread_total + np.float32(1e-20))
-        spread = np.empty_like(trues)
-        map_each(lambda view: np.maximum(widen @ few[view], 0, out=spread[view]), range(len(trues)))
-        return spread
-
     def detect(self, activity: Floats, survival: Floats) -> tuple[Floats, Floats]:
         """The noise-free sinogram, and the part of it that is scatter."""
         trues = self.projector.project(activity) * survival
-        scatter = self.scatter(trues, survival)
+        scatter = self.scatter(trues, survival, self.voxel_mm)
         return np.add(trues, scatter, out=trues), scatter
+
+    def scatter_fraction(self, activity: Floats, density: Floats) -> float:
+        """The share of all its counts that are scattered, which a few views give well enough."""
+        quick = replace(self, tof_ps=None, views=6)
+        sinogram, scatter = quick.detect(activity, quick.survival(density))
+        return float(scatter.sum(dtype=np.float64) / sinogram.sum(dtype=np.float64))
 
     def reconstruct(
         self,

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Detectors
 from photopeak.core.simulation.anatomy import Body
 from photopeak.core.simulation.objects import random_object
 from photopeak.core.simulation.patients import random_physique
@@ -30,6 +31,8 @@ class Protocol:
     """They are subtracted again, and what falls below zero is clipped, which leaves a haze in the air."""
     detector_fwhm_mm: float = 0.0
     """The blur of the sinogram, which the reconstruction does not undo."""
+    detectors: Detectors = UNKNOWN_DETECTORS
+    """What its header would say. The scanner's own scatter is only near to what that implies."""
 
 
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
@@ -81,16 +84,14 @@ def _random_place(rng: Generator, bodies: Sequence[Body]) -> tuple[Body, float]:
 def _random_scanner(rng: Generator, field_mm: float) -> tuple[Scanner, Protocol]:
     tof = rng.random() < 0.28
     septa = not tof and rng.random() < 0.5
-    scanner = Scanner(
-        96 if field_mm <= 600 else 112,
-        field_mm,
-        tof_ps=rng.uniform(200, 620) if tof else None,
-        # Some scanners subtract scatter even from an uncorrected image.
-        scatter_fraction=rng.uniform(0.05, 0.26) if septa or rng.random() < 0.15 else rng.uniform(0.25, 0.48),
-        scatter_mm=rng.uniform(45, 110),
-        scatter_axial_mm=rng.uniform(8, 25) if septa else rng.uniform(30, 70),
-        views=48 if tof else 96,
-    )
+    least_kev = rng.uniform(*(300, 425) if septa else (420, 455) if tof else (350, 445))
+    # Some scanners subtract scatter even from an uncorrected image, and leave a little.
+    said, usual = Detectors(septa, least_kev, rng.random() < 0.1), Compton.of(Detectors(septa, least_kev))
+    share = rng.uniform(0, 0.1) if said.subtracted else log_uniform(rng, *(0.65, 1.55) if septa else (0.8, 1.25))
+    along = log_uniform(rng, 0.7, 1.4)
+    scatter = Compton(usual.strength * share, usual.across_mm * log_uniform(rng, 0.85, 1.15), usual.along_mm * along)
+    tof_ps = rng.uniform(200, 620) if tof else None
+    scanner = Scanner(96 if field_mm <= 600 else 112, field_mm, tof_ps, scatter, views=48 if tof else 96)
     protocol = Protocol(
         counts_per_slice=log_uniform(rng, 1.5e5, 5e6),
         iterations=int(rng.choice([2, 3] if tof else [2, 2, 3, 4])),
@@ -98,5 +99,6 @@ def _random_scanner(rng: Generator, field_mm: float) -> tuple[Scanner, Protocol]
         filter_fwhm_mm=log_uniform(rng, 3.5, 10),
         corrected=rng.random() < 0.07,
         randoms_per_count=0.0 if tof or rng.random() < 0.4 else rng.uniform(0, 0.8),
+        detectors=said,
     )
     return scanner, protocol

@@ -33,16 +33,19 @@ def pet_case(rng: Generator, bodies: Sequence[Body]) -> Case:
     # A console may cut its image from a wider one.
     field_mm = rng.uniform(490, 560) if scanner.field_mm == 600 and rng.random() < 0.15 else scanner.field_mm
     image = pet.scan(rng, phantom, scanner, protocol) * Field.disc(scanner.size, field_mm / VOXEL_MM).mask
+    fraction = scanner.scatter_fraction(phantom.activity, phantom.density)
     return {
         "image": image.astype(np.float16),
         "activity": phantom.activity.astype(np.float16),
         "density": phantom.density.astype(np.float16),
-    } | pet_figures(scanner, field_mm, protocol.iterations * protocol.subsets, corrected=protocol.corrected)
+    } | pet_figures(scanner, field_mm, fraction, protocol.iterations * protocol.subsets, corrected=protocol.corrected)
 
 
-def pet_figures(scanner: Scanner, field_mm: float, updates: float, *, corrected: bool = False) -> Case:
+def pet_figures(
+    scanner: Scanner, field_mm: float, scatter_fraction: float, updates: float, *, corrected: bool = False
+) -> Case:
     """What a PET case says of its scan."""
-    figures = {"field_mm": field_mm, "tof_ps": scanner.tof_ps or np.inf, "scatter_fraction": scanner.scatter_fraction}
+    figures = {"field_mm": field_mm, "tof_ps": scanner.tof_ps or np.inf, "scatter_fraction": scatter_fraction}
     figures |= {"updates": updates, "corrected": corrected}
     return {name: np.array(float(one)) for name, one in figures.items()}
 

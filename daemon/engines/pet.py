@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from photopeak.models.density.inference import Corrected
     from photopeak.models.weights import Model
 
-_WORTH_A_NOTE_ML = 30
+_WORTH_A_NOTE_ML, _WORTH_A_NOTE_PERCENT = 30, 2
 
 
 def assess(request: Request) -> str:
@@ -50,7 +50,7 @@ def correct(
     return correct_attenuation(
         scan.image,
         quarter_turns=pet.quarter_turns_to_couch(scan.header),
-        scatter_range=pet.scatter_fraction_range(scan.header),
+        detectors=pet.detectors(scan.header),
         timing=timing,
         couch=couch,
         method=method,
@@ -136,6 +136,8 @@ def _correction(job: Job, progress: Progress) -> Result:
         fields := calibration.nearest_differences(job.request.settings.calibrations_dir, job.setup)
     ):
         notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
+    if done.halo.percent > _WORTH_A_NOTE_PERCENT:
+        notes.append(f"A hot source blacks out tissue near z = {done.halo.z_mm:.0f} mm, and may hide a lesion there.")
     if job.twin:
         with suppress(InputError):
             found = job.departure(job.twin, done)
@@ -161,7 +163,7 @@ def _where_measured(coarse: Volume, scan: Scan, blank: float) -> Volume:
 
 def fit_figures(scan: Scan, done: Corrected) -> dict[str, float]:
     """The quality figures that need no calibration."""
-    figures = {"resimulation_error": done.resimulation_error_percent}
+    figures = {"resimulation_error": done.resimulation_error_percent, "halo": done.halo.percent}
     if done.tof_mismatch_percent is not None and not pet.has_septa(scan.header):
         figures["tof_mismatch"] = done.tof_mismatch_percent
     if weight_kg := suv.weight_kg(scan.header):
@@ -194,7 +196,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
     method = (
         f"the density of the body{'' if done.site_couch else ' and couch'} from the uncorrected image, a scatter "
-        f"fraction of {scanner.scatter_fraction:.2f} and {timing}"
+        f"fraction of {done.scatter_fraction:.2f} and {timing}"
         if job.model.name == "density"
         else "the corrected image"
     )
@@ -203,7 +205,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
         spread = "unknown" if found.spread_percent is None else f"{found.spread_percent:.1f}%"
         units = f"Bq/mL by a calibration on {found.studies} paired scan(s), whose spread was {spread}."
     parameters = {
-        "scatter_fraction": round(scanner.scatter_fraction, 3),
+        "scatter_fraction": round(done.scatter_fraction, 3),
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
         "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.timing.resolution_ps else "the image"),
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),

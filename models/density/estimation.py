@@ -10,9 +10,10 @@ import torch
 
 from photopeak.core.arrays import Floats, radii, slabs
 from photopeak.core.pet.correction import correction_field, solve_activity
-from photopeak.core.pet.couch import body_of
+from photopeak.core.pet.couch import body_of, shows_trunk
 from photopeak.core.pet.extent import carried_outwards
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Detectors, EvenFraction, Scatter
 from photopeak.models.density import framing
 from photopeak.models.density.features import Features, of_draft, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Network
@@ -24,7 +25,8 @@ _DRAFT_VIEWS, _TOF_DRAFT_VIEWS, _TOF_DRAFT_PASSES = 48, 32, (8, 4)
 WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 _LEAST_SHARPNESS = 0.8
 """The `tof_sharpness` of the slowest scanner that has time of flight. Without it, that is 0."""
-ANY_SCATTER = (0.03, 0.5)
+_MOST_LEFT_OVER, _MOST_BEHIND_SEPTA_IN_A_HEAD, _MOST_BEHIND_SEPTA = 0.08, 0.15, 0.24
+"""Scatter fractions, as the network reads them. The first is what is left after a subtraction."""
 _LUNG_EXCESS = 0.09
 """The share of the lungs' density whose removal leaves the least error in them, on simulated bodies."""
 _TOF_SCATTER_EXCESS = 0.03
@@ -44,14 +46,20 @@ class Estimate:
     frame: framing.Frame = framing.WHOLE_SLICES
     """What the network was shown. The rest is taken for air."""
 
-    def scanner(self, field_mm: float, scatter_range: tuple[float, float] = ANY_SCATTER) -> Scanner:
-        """The scanner that the network saw. Little scatter means septa, which also confine it to its own slice."""
-        fraction = float(np.clip(self.scatter_fraction, *scatter_range))
-        axial_mm, views = float(np.interp(fraction, (0.2, 0.3), (18, 50))), 48 if self.tof_ps else 64
-        size = self.density.shape[1]
-        return Scanner(
-            size, field_mm, self.tof_ps, fraction, scatter_axial_mm=axial_mm, views=views, updates=self.updates
-        )
+    def scanner(self, field_mm: float, scatter: Scatter) -> Scanner:
+        views = 48 if self.tof_ps else 64
+        return Scanner(self.density.shape[1], field_mm, self.tof_ps, scatter, views, self.updates)
+
+    def scatter(self, said: Detectors = UNKNOWN_DETECTORS) -> Compton:
+        """The network's reading is too rough for the strength. It only tells the kind, if the header is silent."""
+        if said.septa is None:
+            most = _MOST_BEHIND_SEPTA if shows_trunk(body_of(self.density)).any() else _MOST_BEHIND_SEPTA_IN_A_HEAD
+            septa = self.tof_ps is None and self.scatter_fraction < most
+            said = replace(said, septa=septa, subtracted=said.subtracted or self.scatter_fraction < _MOST_LEFT_OVER)
+        return Compton.of(said)
+
+    def even_scatter(self, said: Detectors = UNKNOWN_DETECTORS, *, lowered: bool = False) -> EvenFraction:
+        return EvenFraction.of(said, self.scatter_fraction - (_TOF_SCATTER_EXCESS if lowered and self.tof_ps else 0))
 
 
 @torch.no_grad()
@@ -117,9 +125,9 @@ def first_look(network: DensityNet, image: Floats, *, timing: Timing = UNKNOWN_T
     return found if (frame := framing.around(found.density)) == found.frame else look(frame)
 
 
-def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
+def draft_log_field(image: Floats, found: Estimate, field_mm: float, scatter: Scatter) -> Floats:
     """The log of a quick correction field [z, y, x] from an estimate's density."""
-    scanner = found.scanner(field_mm)
+    scanner = found.scanner(field_mm, scatter)
     if scanner.tof_ps is None:
         activity = solve_activity(image, found.density, replace(scanner, views=_DRAFT_VIEWS))
     else:
@@ -128,12 +136,18 @@ def draft_log_field(image: Floats, found: Estimate, field_mm: float) -> Floats:
 
 
 def final_look(
-    network: DensityNet, image: Floats, found: Estimate, field_mm: float, *, timing: Timing = UNKNOWN_TIMING
+    network: DensityNet,
+    image: Floats,
+    found: Estimate,
+    field_mm: float,
+    scatter: Callable[[Estimate], Scatter],
+    *,
+    timing: Timing = UNKNOWN_TIMING,
 ) -> Estimate:
     """The first look, revised by what it does to the image. Without time of flight it is revised twice."""
 
     def revised(before: Estimate, *, last: bool) -> Estimate:
-        volumes = [image, before.density, draft_log_field(image, before, field_mm)]
+        volumes = [image, before.density, draft_log_field(image, before, field_mm, scatter(before))]
         return _estimate(network, of_draft, volumes, before.frame, timing=timing, mirrored_too=last)
 
     if network.revises_itself and found.tof_ps is None:
@@ -147,8 +161,3 @@ def with_thinner_lungs(found: Estimate) -> Estimate:
         return found
     lung = body_of(found.density) * np.clip((0.9 - found.density) / 0.4, 0, 1)
     return replace(found, density=found.density * (1 - _LUNG_EXCESS * lung))
-
-
-def with_less_scatter(found: Estimate) -> Estimate:
-    """Scatter that is taken away in excess blackens the tissue round hot organs."""
-    return replace(found, scatter_fraction=found.scatter_fraction - _TOF_SCATTER_EXCESS) if found.tof_ps else found

@@ -14,12 +14,15 @@ from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import body_of, replaced, shows_trunk
 from photopeak.core.pet.extent import measured_part, with_corners
+from photopeak.core.pet.halo import Halo, worst_halo
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Detectors
 from photopeak.core.threads import serial_blas
 from photopeak.core.volume import Volume
 from photopeak.models import weights
 from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
+from photopeak.models.density.estimation import Estimate
 from photopeak.models.density.network import DensityNet
 
 _SHORTEST_MM, _SHORTEST_TRUNK_MM = 90.0, 50.0
@@ -32,10 +35,12 @@ class Corrected:
     """On the input's grid, and on its scale: a source in air would keep its value."""
     density: Volume
     scanner: Scanner
+    scatter_fraction: float
     model: weights.Model
     site_couch: bool
     """Whether the couch that was given took the estimated one's place."""
     resimulation_error_percent: float
+    halo: Halo
     tof_mismatch_percent: float | None
     """From 0 if the image agrees with what was said of time of flight, to 100. None if either does not say."""
 
@@ -59,7 +64,7 @@ def correct_attenuation(
     image: Volume,
     *,
     quarter_turns: int = 0,
-    scatter_range: tuple[float, float] = estimation.ANY_SCATTER,
+    detectors: Detectors = UNKNOWN_DETECTORS,
     timing: Timing = UNKNOWN_TIMING,
     couch: Floats | None = None,
     method: Method = NEWEST_METHOD,
@@ -70,8 +75,8 @@ def correct_attenuation(
     """Correct an uncorrected PET image for attenuation and scatter.
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
-    The network's estimate of the scatter fraction is kept within `scatter_range`. What `timing` states is taken over
-    what the image looks like. `couch` and `method` are a calibration's.
+    What `detectors` and `timing` state is taken over what the image looks like. `couch` and `method` are a
+    calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
@@ -88,13 +93,16 @@ def correct_attenuation(
         )
     _check_body(first.density, field_mm, widened_head=heads_too and field_mm <= estimation.WIDEST_HEAD_FIELD_MM)
     found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, timing)
+    compton = method >= Method.COMPTON
+    drafts_scatter = partial(Estimate.scatter, said=detectors) if compton else Estimate.even_scatter
     if model == "density":
         progress(0.1)
-        found = estimation.final_look(network, wide, first, wide_mm, timing=timing)
+        found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=timing)
         found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
-        found = estimation.with_less_scatter(found) if method >= Method.WIDENED else found
         on_couch = None if couch is None else replaced(found.density, couch)
-    density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter_range)
+    lowered = model == "density" and method is Method.WIDENED
+    scatter = found.scatter(detectors) if compton else found.even_scatter(detectors, lowered=lowered)
+    density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter)
     if model != "density":
         done = correct_to(turned, highresnet.predict(chosen.network, turned), density, scanner)
     elif method is Method.CONVERGED:
@@ -105,13 +113,21 @@ def correct_attenuation(
 
     field = with_corners(done.field, field_mm / VOXEL_MM / 2)
     field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (field, density))
-    result = image.while_upright(partial(replace(done, field=field).applied, affine=working.affine))
+    coarse, placed = working.values * field, Volume(density, working.affine)
     return Corrected(
-        result, Volume(density, working.affine), scanner, chosen, on_couch is not None, done.misfit_percent, mismatch
+        image=image.while_upright(partial(replace(done, field=field).applied, affine=working.affine)),
+        density=placed,
+        scanner=scanner,
+        scatter_fraction=scanner.scatter_fraction(coarse, density),
+        model=chosen,
+        site_couch=on_couch is not None,
+        resimulation_error_percent=done.misfit_percent,
+        halo=worst_halo(coarse, placed),
+        tof_mismatch_percent=mismatch,
     )
 
 
-def _tof_mismatch_percent(first: estimation.Estimate, timing: Timing) -> float | None:
+def _tof_mismatch_percent(first: Estimate, timing: Timing) -> float | None:
     """Only a trunk shows time of flight. The networks misjudge it in about one head in five."""
     if shows_trunk(body_of(first.density)).sum() * VOXEL_MM >= _SHORTEST_TRUNK_MM:
         return None if timing.used is None else 100 * abs(first.looks_timed - timing.used)

@@ -37,11 +37,12 @@ def _drafted(network: DensityNet, case: Case) -> Case:
     measured, tof_ps = "activity" not in case, float(case["tof_ps"])  # A site's own scan comes with no activity.
     timing = Timing(True, tof_ps) if tof_ps < np.inf else Timing(False)
     first = estimation.first_look(network, image, timing=timing if measured else UNKNOWN_TIMING)
-    volumes = {"draft_density": first.density, "draft_log_field": estimation.draft_log_field(image, first, field_mm)}
+    scatter = replace(first, scatter_fraction=float(case["scatter_fraction"])).scatter()
+    volumes = {"draft_density": first.density}
+    volumes["draft_log_field"] = estimation.draft_log_field(image, first, field_mm, scatter)
     volumes |= {"image": image} if field_mm != case["field_mm"] else {}
     if measured:
-        scanner = replace(first, scatter_fraction=float(case["scatter_fraction"])).scanner(field_mm)
-        activity = solve_activity(image, case["density"], scanner)
+        activity = solve_activity(image, case["density"], first.scanner(field_mm, scatter))
         volumes["activity"] = activity / max(float(activity.max() / 100), 1)
     results: dict[str, Any] = {"region": _regions(case["density"])}
     return results | {name: one.astype(np.float16) for name, one in volumes.items()}

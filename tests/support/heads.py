@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scatter import Compton
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import Phantom, axes_mm
 from photopeak.core.simulation.random import log_uniform, smooth_noise
@@ -38,7 +39,8 @@ def random_head(rng):
 
 def head_scan(rng, phantom, tof_ps, field_mm, cut_mm):
     """The uncorrected image and its CT-corrected twin, reconstructed in `field_mm` and cut down, and their scanner."""
-    scanner = Scanner(96, field_mm, tof_ps, rng.uniform(0.2, 0.4), rng.uniform(45, 110), views=48 if tof_ps else 96)
+    scatter = Compton(rng.uniform(0.22, 0.5), rng.uniform(45, 85), 55)
+    scanner = Scanner(96, field_mm, tof_ps, scatter, views=48 if tof_ps else 96)
     protocol = Protocol(log_uniform(rng, 5e5, 5e6), int(rng.integers(2, 5)), 12 if tof_ps else 16, rng.uniform(3.5, 7))
     cut = replace(scanner, field_mm=cut_mm)
     image, twin = (

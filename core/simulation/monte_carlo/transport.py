@@ -54,7 +54,7 @@ def _coherent_cosine(rng: Generator, energy_kev: float, form: Array) -> float:
 
 
 @compiled
-def _turned(rng: Generator, u: float, v: float, w: float, cosine: float) -> tuple[float, float, float]:
+def turned(rng: Generator, u: float, v: float, w: float, cosine: float) -> tuple[float, float, float]:
     """A direction at this angle to (u, v, w)."""
     sine, azimuth = np.sqrt(max(1 - cosine**2, 0)), 2 * np.pi * rng.random()
     a, b, level = sine * np.cos(azimuth), sine * np.sin(azimuth), np.hypot(u, v)
@@ -72,7 +72,7 @@ def interactions(
     densest, (slices, rows, columns) = max(density.max(), 1e-6), density.shape
     for one in emissions:
         x, y, z, _, _, _, energy, weight = one.astype(np.float64)
-        u, v, w = _turned(rng, 0.0, 0.0, 1.0, 2 * rng.random() - 1)
+        u, v, w = turned(rng, 0.0, 0.0, 1.0, 2 * rng.random() - 1)
         orders = 0
         while energy > least_kev and orders < _MOST_ORDERS:
             table = water[_row(energy)]
@@ -90,7 +90,7 @@ def interactions(
                 energy *= _compton(energy, cosine)[0]
             else:
                 cosine = _coherent_cosine(rng, energy, form)
-            u, v, w = _turned(rng, u, v, w, cosine)
+            u, v, w = turned(rng, u, v, w, cosine)
     return sites[:count].copy()
 
 
@@ -111,7 +111,7 @@ def crystal_losses(rng: Generator, energy_kev: float, thickness_mm: float, iodid
             else:
                 cosine = compton_cosine(rng, energy)
                 energy *= _compton(energy, cosine)[0]
-            u, v, w = _turned(rng, u, v, w, cosine)
+            u, v, w = turned(rng, u, v, w, cosine)
         if energy < energy_kev:
             losses[_row(energy)] += 1 / photons
     return losses

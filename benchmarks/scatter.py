@@ -1,0 +1,135 @@
+"""PET's scatter model against photons that are followed one by one.
+
+python -m benchmarks.scatter fit
+python -m benchmarks.scatter nema
+python -m benchmarks.scatter accuracy [CASES]
+"""
+
+import copy
+import json
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize
+
+from benchmarks.pet import by_true_density, corrected, measures, percentiles
+from benchmarks.synthesis import HELD_OUT
+from photopeak.core.arrays import blur
+from photopeak.core.pet.calibration import Method
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
+from photopeak.core.pet.scatter import Compton, Detectors
+from photopeak.core.simulation import pet
+from photopeak.core.simulation.anatomy import read_bodies
+from photopeak.core.simulation.patients import random_physique
+from photopeak.core.simulation.phantom import Phantom, axes_mm
+from photopeak.core.simulation.random import log_uniform
+from photopeak.core.simulation.uptake import random_uptake
+from tests.support.data import shared
+from tests.support.pairs import PUBLISHED, Ring, followed
+
+WINDOWS = ((300, 20), (375, 17), (425, 13), (450, 11))
+"""The lower limit in keV, and the energy resolution in % of the crystals that it is used with."""
+LONG, SERIES = (96, 96, 96), slice(16, 80)
+"""A patient goes on past both ends of the series."""
+
+
+def patient(rng, bodies):
+    body, uptake = bodies[rng.integers(len(bodies))], random_uptake(rng, (0.4, 0.25, 0.2, 0.15))
+    return random_physique(rng, body, uptake, rng.uniform(0.25, 0.8) * len(body.labels), LONG, VOXEL_MM)
+
+
+def fit(patients=6):
+    """`Compton`'s fields, on bodies that `accuracy` does not use. Errors count relative to each line's true pairs."""
+    bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name not in HELD_OUT]
+    phantoms = [patient(np.random.default_rng([96, case]), bodies) for case in range(patients)]
+    scanner = Scanner(96, 600, views=12)
+
+    def sinograms(phantom, ring):
+        survival = scanner.survival(phantom.density)
+        counts, scatter = followed(np.random.default_rng(0), phantom, scanner, ring, 5_000_000).detect(
+            phantom.activity, survival
+        )
+        weights = (survival < 0.7) / blur(counts - 0.7 * scatter + 1e-3 * counts.mean(), 2, 2)
+        return counts - scatter, survival, scatter, weights / (survival < 0.7)[..., SERIES].sum()
+
+    def error(fields, scans):
+        model = Compton(*np.exp(fields))
+        errors = (np.abs(model(trues, survival, VOXEL_MM) - truth) * by for trues, survival, truth, by in scans)
+        return 100 * float(np.mean([one[..., SERIES].sum() for one in errors]))
+
+    for septa in (False, True):
+        for window in WINDOWS:
+            scans = [sinograms(one, Ring(70 if septa else 190, *window, septa)) for one in phantoms]
+            start = np.log((0.07, 70, 13) if septa else (0.3, 70, 60))
+            best = optimize.minimize(error, start, (scans,), "Nelder-Mead", options={"xatol": 0.01, "fatol": 0.01})
+            fields = np.exp(best.x).round(3).tolist()
+            print(json.dumps({"septa": septa, "kev": window[0], "fields": fields, "error": round(best.fun, 1)}))
+
+
+def nema():
+    """The scatter fraction of NEMA NU 2's line source in its cylinder, within 12 cm of the axis."""
+    _, y, x = axes_mm(shape := (112, 96, 96), VOXEL_MM)
+    density = np.broadcast_to(np.clip((101.5 - np.hypot(x, y)) / VOXEL_MM + 0.5, 0, 1), shape).astype(np.float32)
+    (activity := np.zeros_like(density))[:, 55, 48] = 1
+    scanner = Scanner(96, 600, views=24)
+    for name, ring in PUBLISHED.items():
+        photons = followed(np.random.default_rng(0), Phantom(activity, density, VOXEL_MM), scanner, ring, 5_000_000)
+        model, percents = replace(scanner, scatter=Compton.of(Detectors(ring.septa, ring.least_kev))), {}
+        for kind, one in (("followed", photons), ("model", model)):
+            counts, scatter = (part[..., 29:67, 44:68].sum() for part in one.detect(activity, one.survival(density)))
+            percents[kind] = round(100 * float(scatter / counts), 1)
+        print(json.dumps({"scanner": name} | percents))
+
+
+def random_scan(rng, bodies, septa, tof):
+    """The uncorrected image, its twin and the patient. The gantry adds an amount of scatter that no header gives."""
+    least_kev = rng.uniform(*(300, 425) if septa else (420, 450) if tof else (350, 445))
+    ring = Ring(
+        70 if septa else rng.uniform(150, 260), least_kev, np.interp(least_kev, *zip(*WINDOWS, strict=True)), septa
+    )
+    phantom, scanner = (
+        patient(rng, bodies),
+        Scanner(96, 600, rng.uniform(200, 620) if tof else None, views=48 if tof else 96),
+    )
+    scanner = followed(rng, phantom, scanner, ring, 10_000_000, gantry=log_uniform(rng, 1, 2.2 if septa else 1.35))
+    counts, subsets, filter_mm = (
+        log_uniform(rng, 3e5, 5e6),
+        12 if tof else int(rng.choice([12, 16, 24])),
+        rng.uniform(4, 8),
+    )
+    protocol = pet.Protocol(counts, int(rng.integers(2, 4)), subsets, filter_mm, detectors=Detectors(septa, least_kev))
+    images = [
+        pet.scan(copy.deepcopy(rng), phantom, scanner, replace(protocol, corrected=one))[SERIES]
+        for one in (False, True)
+    ]
+    return (
+        *images,
+        replace(phantom, activity=phantom.activity[SERIES], density=phantom.density[SERIES]),
+        scanner,
+        protocol,
+    )
+
+
+def accuracy(cases=45):
+    """The correction, beside the one that took scatter for an even fraction. Figures are as in `benchmarks.pet`."""
+    bodies, rows = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT], defaultdict(list)
+    for case in range(cases):
+        kind = ("septa", "3D", "TOF")[case % 3]
+        image, twin, phantom, scanner, protocol = random_scan(
+            np.random.default_rng([95, case]), bodies, kind == "septa", kind == "TOF"
+        )
+        options = {"detectors": protocol.detectors, "timing": Timing(kind == "TOF", scanner.tof_ps)}
+        for method in (Method.WIDENED, Method.COMPTON):
+            done, after = corrected(image, scanner, method=method, **options)
+            best = measures(by_true_density(image, phantom, done), twin, phantom)
+            rows[kind, method.name].append(
+                measures(after, twin, phantom) | {"mape_true_density": best["mape"], "halo": done.halo.percent}
+            )
+    for (kind, method), found in rows.items():
+        print(json.dumps({"kind": kind, "method": method} | percentiles(found)))
+
+
+if __name__ == "__main__":
+    {"fit": fit, "nema": nema, "accuracy": accuracy}[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -1,0 +1,40 @@
+"""The black halo round a source that outshines the body, such as a leak, a urine bag or a very full bladder.
+
+The uncorrected image is zero there, and no factor brings back what it has lost.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from photopeak.core.arrays import Floats, blur
+from photopeak.core.pet.couch import body_of
+from photopeak.core.volume import Volume
+
+_BLACK, _HOT = 0.15, 20
+"""Relative to the body's median."""
+_OUTSHINING = 0.5
+"""Of all the other activity in its slices. Without such a source, tissue that is black may truly be so."""
+_ALONG_MM = 30.0
+
+
+@dataclass(frozen=True)
+class Halo:
+    percent: float
+    """Of the tissue in the slices where it is worst."""
+    z_mm: float
+
+
+def worst_halo(corrected: Floats, density: Volume) -> Halo:
+    """Both are on the scanner model's grid."""
+
+    def nearby(values: Floats) -> Floats:
+        return blur(values.sum(axis=(1, 2), dtype=np.float32), _ALONG_MM / density.grid.voxel_mm[0])
+
+    tissue, image = body_of(density.values) & (density.values > 0.5), blur(corrected, 0.7, 0.7, 0.7)
+    usual = np.median(image[tissue])
+    source, black = np.maximum(image - _HOT * usual, 0), tissue & (image < _BLACK * usual)
+    outshone = nearby(source) > _OUTSHINING * nearby(image - source)
+    percents = 100 * outshone * nearby(black.astype(np.float32)) / (nearby(tissue.astype(np.float32)) + 1)
+    worst = int(percents.argmax())
+    return Halo(float(percents[worst]), float(density.grid.position_mm(worst)[2]))
