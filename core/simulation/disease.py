@@ -69,5 +69,7 @@ def add_spills(rng: Generator, figure: Figure) -> None:
     )
     for chance, where, radii_mm, uptakes in kinds:
         if rng.random() < chance and len(places := np.argwhere(where)):
-            box, share = blob(rng, where.shape, rng.choice(places), log_uniform(rng, *radii_mm) / figure.voxel_mm)
+            box, share = blob(
+                rng, where.shape, rng.choice(places).astype(float), log_uniform(rng, *radii_mm) / figure.voxel_mm
+            )
             figure.paint(box, share, log_uniform(rng, *uptakes), 1.0)
