@@ -1,6 +1,7 @@
 """Calibrating a PET scanner and protocol from paired studies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.pet import comparison, couch
 from photopeak.core.pet.calibration import Calibration, Setup
 from photopeak.core.pet.correction import on_working_grid
+from photopeak.core.pet.scatter import Detectors
 from photopeak.daemon.engines import pet as engine
 from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
 from photopeak.daemon.engines.work import Request
@@ -24,6 +26,7 @@ class _Look(NamedTuple):
     setup: Setup
     couch: Floats | None
     tof_ps: float | None
+    detectors: Detectors
 
 
 def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibration, list[float]]:
@@ -35,13 +38,13 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
     if len(setups := {one.setup for one in looks}) > 1:
         fields = [key for key in vars(looks[0].setup) if len({getattr(one, key) for one in setups}) > 1]
         raise InputError(f"The studies differ in {', '.join(fields)}. Calibrate one scanner and protocol at a time.")
+    detectors = next((one.detectors for one in looks if one.detectors.least_kev), looks[0].detectors)
     sections = [one.couch for one in looks if one.couch is not None]
     section = np.asarray(np.mean(sections, axis=0, dtype=np.float64)).round(3) if sections else None
     for index, request in enumerate(requests):
+        stage = part(progress, index / len(requests), (index + 1) / len(requests))
         with naming(request.series):
-            factors.append(
-                _factor(request, section, part(progress, index / len(requests), (index + 1) / len(requests)))
-            )
+            factors.append(_factor(request, section, detectors, stage))
     logs = np.log(factors)
     spread = round(100 * float(logs.std(ddof=1)), 1) if len(factors) > 1 else None
     if spread and spread > _MOST_SPREAD_PERCENT:
@@ -51,7 +54,8 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
         )
     stored = None if section is None else section.tolist()
     factor = float(np.exp(logs.mean()))
-    return Calibration(looks[0].setup, factor, len(factors), spread, stored, tof_ps=looks[0].tof_ps), factors
+    made = Calibration(looks[0].setup, factor, len(factors), spread, stored)
+    return replace(made, tof_ps=looks[0].tof_ps, least_kev=detectors.least_kev), factors
 
 
 def _look(request: Request) -> _Look:
@@ -61,16 +65,16 @@ def _look(request: Request) -> _Look:
     if found and found.shows_couch:
         density = found.density.values[found.slices]
         section = couch.cross_section(np.rot90(density, pet.quarter_turns_to_couch(job.scan.header), (1, 2)))
-    return _Look(job.setup, section, job.listed_timing.resolution_ps)
+    return _Look(job.setup, section, job.listed_timing.resolution_ps, pet.detectors(job.scan.header))
 
 
-def _factor(request: Request, section: Floats | None, progress: Progress) -> float:
+def _factor(request: Request, section: Floats | None, detectors: Detectors, progress: Progress) -> float:
     job = engine.Job(request, read_uncorrected(request.series))
     if (twin := job.twin) is None or (reference := twin.times([suv.bq_per_unit(one) for one in twin.slices])) is None:
         raise InputError("It has no CT-corrected twin in Bq/mL. Add it, or leave this study out.")
     if tags.text(twin.header, "DecayCorrection") != tags.text(job.scan.header, "DecayCorrection"):
         raise InputError("It and its twin differ in decay correction. Reconstruct both with the same.")
-    done = engine.correct(job.scan, request.route.pet, section, job.listed_timing, progress)
+    done = engine.correct(job.scan, request.route.pet, section, job.listed_timing, detectors, progress)
     if reason := why_held(judge(engine.fit_figures(job.scan, done), request.route.quality)):
         raise InputError(f"Its correction would be held. {reason} Leave this study out.")
     ours, theirs, body = comparison.overlap(done.image, reference, done.density)

@@ -77,6 +77,7 @@ def test_a_calibration_of_format_4_or_5_keeps_its_correction(tmp_path, format_):
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
     stored = json.loads(path.read_text())
+    del stored["least_kev"]
     path.write_text(json.dumps(stored | {"format": format_, "method": format_}))
 
     found = values(process(tmp_path / "b", *uncorrected([image], "b"), config=site)["pet"]) / stored["bq_per_ml"]

@@ -15,10 +15,10 @@ from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import Phantom, axes_mm, torso
 from photopeak.models.density.estimation import Estimate
-from tests.support.camera import make
+from tests.support.camera import make, save
 from tests.support.pairs import PUBLISHED, Ring, followed
-from tests.support.pet import config, enhanced, tagged, uncorrected
-from tests.support.running import process
+from tests.support.pet import BQ_PER_ML, config, corrected, enhanced, tagged, uncorrected, values
+from tests.support.running import cli, process, record
 
 
 def cylinder(radius_mm, slices=8):
@@ -91,6 +91,16 @@ def test_the_energy_window_is_read_as_consoles_write_it(short, written, least_ke
     slices = tagged(uncorrected(short, "a"), EnergyWindowRangeSequence=window, CollimatorType="NONE")
     for header in (slices[0], enhanced_pet.first_header(enhanced(slices))):
         assert pet.detectors(header) == Detectors(False, least_kev)
+
+
+def test_a_calibration_keeps_its_energy_window_for_a_scan_that_has_lost_the_tag(tmp_path, short):
+    site, window = config(tmp_path), {"EnergyWindowRangeSequence": [make(EnergyWindowLowerLimit=375)]}
+    save(tmp_path / "pairs", *tagged(uncorrected(short, "a"), **window), *corrected(short, "a"))
+    assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
+    made = process(tmp_path / "b", *uncorrected(short, "b"), config=site)["pet"]
+    assert record(made[0])["parameters"]["least_kev"] == 375
+    body = short[1].activity > 0
+    assert values(made)[body].sum() == pytest.approx(BQ_PER_ML * short[1].activity.sum(), rel=0.03)
 
 
 def test_a_urine_bag_that_blacks_out_tissue_is_flagged_and_placed(tmp_path):

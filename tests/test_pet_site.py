@@ -87,7 +87,7 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
     (path,) = (tmp_path / "data/calibrations").iterdir()
     stored = json.loads(path.read_text()) | {"format": format_} | ({"converged": False} if format_ == 2 else {})
-    del stored["method"], stored["tof_ps"]
+    del stored["method"], stored["tof_ps"], stored["least_kev"]
     path.write_text(json.dumps(stored | ({"method": 3, "tof_ps": None} if format_ == 3 else {})))
 
     made = process(tmp_path / "b", *uncorrected(short, "b"), config=site)["pet"]
@@ -153,6 +153,7 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole[:-9], "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
+        (whole.replace('"least_kev": null', '"least_kev": 42'), "damaged"),
         (whole.replace('"method": 6', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
         (whole.replace('"format": 6', '"format": 7'), "later Photopeak"),

@@ -1,7 +1,8 @@
 """What a PET series' tags say about it."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from pydicom import Dataset, uid
 
@@ -123,10 +124,9 @@ def has_time_of_flight(header: Dataset) -> bool | None:
 
 
 def detectors(header: Dataset) -> Detectors:
-    """An energy window that no scanner has, such as one of zeros, says nothing."""
-    least_kev = tags.number(tags.first_item(header, "EnergyWindowRangeSequence"), "EnergyWindowLowerLimit")
-    return Detectors(
-        {"RING": True, "NONE": False}.get(tags.text(header, "CollimatorType")),
-        least_kev if least_kev and 200 <= least_kev <= 500 else None,
-        "SCAT" in tags.words(header, "CorrectedImage"),
-    )
+    septa = {"RING": True, "NONE": False}.get(tags.text(header, "CollimatorType"))
+    said = Detectors(septa, subtracted="SCAT" in tags.words(header, "CorrectedImage"))
+    with suppress(InputError):  # A window that no scanner has, such as one of zeros, says nothing.
+        window = tags.first_item(header, "EnergyWindowRangeSequence")
+        said = replace(said, least_kev=tags.number(window, "EnergyWindowLowerLimit"))
+    return said

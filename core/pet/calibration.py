@@ -12,6 +12,7 @@ from photopeak.core import calibration
 from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import SECTION_SHAPE
 from photopeak.core.pet.scanner import Timing
+from photopeak.core.pet.scatter import Detectors
 
 
 class Method(IntEnum):
@@ -62,6 +63,8 @@ class Calibration:
     method: Method = NEWEST_METHOD
     tof_ps: float | None = None
     """The scanner's timing resolution, if that was known when the factor was measured. The scale depends on it."""
+    least_kev: float | None = None
+    """Likewise, the lower limit of its energy window."""
 
     def save(self, folder: Path) -> Path:
         return calibration.save(folder, "pet", self)
@@ -70,11 +73,13 @@ class Calibration:
 def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
     method, tof_ps = (stored["method"], stored["tof_ps"]) if stored["format"] >= 3 else (stored["format"], None)
-    Timing(resolution_ps=tof_ps)  # It refuses a resolution that no scanner has.
+    least_kev = stored["least_kev"] if stored["format"] >= 6 else None
+    Timing(resolution_ps=tof_ps)  # These refuse what no scanner has.
+    Detectors(least_kev=least_kev)
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
     setup, studies = Setup(**stored["setup"]), int(stored["studies"])
-    return Calibration(setup, factor, studies, stored["spread_percent"], couch, Method(method), tof_ps)
+    return Calibration(setup, factor, studies, stored["spread_percent"], couch, Method(method), tof_ps, least_kev)
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:

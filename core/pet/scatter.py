@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from photopeak.core.arrays import Floats, blur, gaussian_matrix, mix
+from photopeak.core.errors import InputError
 from photopeak.core.threads import map_each
 
 type Scatter = Callable[[Floats, Floats, float], Floats]
@@ -35,6 +36,10 @@ class Detectors:
     least_kev: float | None = None
     """The lower limit of the energy window."""
     subtracted: bool = False
+
+    def __post_init__(self) -> None:
+        if self.least_kev is not None and not 200 <= self.least_kev <= 500:
+            raise InputError(f"An energy window from {self.least_kev} is no PET scanner's. Give 200 to 500 keV.")
 
 
 UNKNOWN_DETECTORS = Detectors()

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from photopeak.core.pet import calibration, comparison
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.comparison import Departure
 from photopeak.core.pet.scanner import Timing
+from photopeak.core.pet.scatter import Detectors
 from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import Scan, read_twin, read_uncorrected
 from photopeak.daemon.engines.sheet import Sheet
@@ -42,6 +43,7 @@ def correct(
     options: PetOptions,
     couch: Floats | None,
     timing: Timing,
+    detectors: Detectors,
     progress: Progress,
     method: Method = NEWEST_METHOD,
 ) -> Corrected:
@@ -50,7 +52,7 @@ def correct(
     return correct_attenuation(
         scan.image,
         quarter_turns=pet.quarter_turns_to_couch(scan.header),
-        detectors=pet.detectors(scan.header),
+        detectors=detectors,
         timing=timing,
         couch=couch,
         method=method,
@@ -93,6 +95,11 @@ class Job:
         return Timing(self.listed_timing.used, found.tof_ps) if found else self.listed_timing
 
     @cached_property
+    def detectors(self) -> Detectors:
+        said, found = pet.detectors(self.scan.header), self.calibration
+        return replace(said, least_kev=found.least_kev) if found else said
+
+    @cached_property
     def twin(self) -> Scan | None:
         return read_twin(self.request.series, self.scan, self.request.related)
 
@@ -100,9 +107,8 @@ class Job:
     def key(self) -> str:
         route, scan = self.request.route, self.scan
         outputs = (route.pet.density_map, route.report)
-        return fingerprint(
-            scan.slices, "pet", scan.image.values, self.model.sha256, self.calibration, self.timing, outputs
-        )
+        known = (self.model.sha256, self.calibration, self.timing, self.detectors)
+        return fingerprint(scan.slices, "pet", scan.image.values, *known, outputs)
 
     def corrected(self, progress: Progress) -> tuple[Corrected, Volume]:
         """With its image, in Bq/mL if there is a calibration."""
@@ -110,7 +116,7 @@ class Job:
         couch = np.array(found.couch, np.float32) if found and found.couch else None
         method = found.method if found else NEWEST_METHOD
         self._done = done = self._done or correct(
-            self.scan, self.request.route.pet, couch, self.timing, progress, method
+            self.scan, self.request.route.pet, couch, self.timing, self.detectors, progress, method
         )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
@@ -195,8 +201,8 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     scanner, found = done.scanner, job.calibration
     timing = "no time of flight" if scanner.tof_ps is None else f"time of flight at {scanner.tof_ps:.0f} ps"
     method = (
-        f"the density of the body{'' if done.site_couch else ' and couch'} from the uncorrected image, a scatter "
-        f"fraction of {done.scatter_fraction:.2f} and {timing}"
+        f"the density of the body{'' if done.site_couch else ' and couch'} from the uncorrected image. The physics "
+        f"allowed for a scatter fraction of {done.scatter_fraction:.2f} and {timing}"
         if job.model.name == "density"
         else "the corrected image"
     )
@@ -206,6 +212,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
         units = f"Bq/mL by a calibration on {found.studies} paired scan(s), whose spread was {spread}."
     parameters = {
         "scatter_fraction": round(done.scatter_fraction, 3),
+        "least_kev": job.detectors.least_kev,
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
         "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.timing.resolution_ps else "the image"),
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),
