@@ -33,6 +33,8 @@ WINDOWS = ((300, 20), (375, 17), (425, 13), (450, 11))
 """The lower limit in keV, and the energy resolution in % of the crystals that it is used with."""
 LONG, SERIES = (96, 96, 96), slice(16, 80)
 """A patient goes on past both ends of the series."""
+PAIRS = 40_000_000
+"""With fewer, the scatter is mottled by noise that real scatter lacks, and that no correction can follow."""
 
 
 def patient(rng, bodies):
@@ -48,9 +50,8 @@ def fit(patients=6):
 
     def sinograms(phantom, ring):
         survival = scanner.survival(phantom.density)
-        counts, scatter = followed(np.random.default_rng(0), phantom, scanner, ring, 5_000_000).detect(
-            phantom.activity, survival
-        )
+        real = followed(np.random.default_rng(0), phantom, scanner, ring, 5_000_000)
+        counts, scatter = real.detect(phantom.activity, survival)
         weights = (survival < 0.7) / blur(counts - 0.7 * scatter + 1e-3 * counts.mean(), 2, 2)
         return counts - scatter, survival, scatter, weights / (survival < 0.7)[..., SERIES].sum()
 
@@ -83,50 +84,33 @@ def nema():
         print(json.dumps({"scanner": name} | percents))
 
 
-def random_scan(rng, bodies, septa, tof):
+def random_scan(rng, bodies, kind):
     """The uncorrected image, its twin and the patient. The gantry adds an amount of scatter that no header gives."""
+    septa, tof = kind == "septa", kind == "TOF"
     least_kev = rng.uniform(*(300, 425) if septa else (420, 450) if tof else (350, 445))
-    ring = Ring(
-        70 if septa else rng.uniform(150, 260), least_kev, np.interp(least_kev, *zip(*WINDOWS, strict=True)), septa
-    )
-    phantom, scanner = (
-        patient(rng, bodies),
-        Scanner(96, 600, rng.uniform(200, 620) if tof else None, views=48 if tof else 96),
-    )
-    scanner = followed(rng, phantom, scanner, ring, 10_000_000, gantry=log_uniform(rng, 1, 2.2 if septa else 1.35))
-    counts, subsets, filter_mm = (
-        log_uniform(rng, 3e5, 5e6),
-        12 if tof else int(rng.choice([12, 16, 24])),
-        rng.uniform(4, 8),
-    )
-    protocol = pet.Protocol(counts, int(rng.integers(2, 4)), subsets, filter_mm, detectors=Detectors(septa, least_kev))
-    images = [
-        pet.scan(copy.deepcopy(rng), phantom, scanner, replace(protocol, corrected=one))[SERIES]
-        for one in (False, True)
-    ]
-    return (
-        *images,
-        replace(phantom, activity=phantom.activity[SERIES], density=phantom.density[SERIES]),
-        scanner,
-        protocol,
-    )
+    resolution = np.interp(least_kev, *zip(*WINDOWS, strict=True))
+    ring, phantom = Ring(70 if septa else rng.uniform(150, 260), least_kev, resolution, septa), patient(rng, bodies)
+    scanner = Scanner(96, 600, rng.uniform(200, 620) if tof else None, views=48 if tof else 96)
+    scanner = followed(rng, phantom, scanner, ring, PAIRS, gantry=log_uniform(rng, 1, 2.2 if septa else 1.35))
+    counts, subsets = log_uniform(rng, 3e5, 5e6), 12 if tof else int(rng.choice([12, 16, 24]))
+    filter_mm, iterations = rng.uniform(4, 8), int(rng.integers(2, 4))
+    protocol = pet.Protocol(counts, iterations, subsets, filter_mm, detectors=Detectors(septa, least_kev))
+    both = (protocol, replace(protocol, corrected=True))
+    image, twin = (pet.scan(copy.deepcopy(rng), phantom, scanner, one)[SERIES] for one in both)
+    return image, twin, Phantom(phantom.activity[SERIES], phantom.density[SERIES], VOXEL_MM), scanner, protocol
 
 
-def accuracy(cases=45):
+def accuracy(cases=30):
     """The correction, beside the one that took scatter for an even fraction. Figures are as in `benchmarks.pet`."""
     bodies, rows = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT], defaultdict(list)
     for case in range(cases):
         kind = ("septa", "3D", "TOF")[case % 3]
-        image, twin, phantom, scanner, protocol = random_scan(
-            np.random.default_rng([95, case]), bodies, kind == "septa", kind == "TOF"
-        )
+        image, twin, phantom, scanner, protocol = random_scan(np.random.default_rng([95, case]), bodies, kind)
         options = {"detectors": protocol.detectors, "timing": Timing(kind == "TOF", scanner.tof_ps)}
         for method in (Method.WIDENED, Method.COMPTON):
             done, after = corrected(image, scanner, method=method, **options)
             best = measures(by_true_density(image, phantom, done), twin, phantom)
-            rows[kind, method.name].append(
-                measures(after, twin, phantom) | {"mape_true_density": best["mape"], "halo": done.halo.percent}
-            )
+            rows[kind, method.name].append(measures(after, twin, phantom) | {"mape_true_density": best["mape"]})
     for (kind, method), found in rows.items():
         print(json.dumps({"kind": kind, "method": method} | percentiles(found)))
 
