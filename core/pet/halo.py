@@ -15,7 +15,8 @@ _BLACK, _HOT = 0.15, 20
 """Relative to the body's median."""
 _OUTSHINING = 0.5
 """Of all the other activity in its slices. Without such a source, tissue that is black may truly be so."""
-_ALONG_MM = 30.0
+_ALONG_MM = 12.0
+"""Slices are pooled over this much. Behind septa a halo is as thin as its source."""
 
 
 @dataclass(frozen=True)

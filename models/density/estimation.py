@@ -25,7 +25,7 @@ _DRAFT_VIEWS, _TOF_DRAFT_VIEWS, _TOF_DRAFT_PASSES = 48, 32, (8, 4)
 WIDEST_HEAD_FIELD_MM, _USUAL_FIELD_MM = 450.0, 600.0
 _LEAST_SHARPNESS = 0.8
 """The `tof_sharpness` of the slowest scanner that has time of flight. Without it, that is 0."""
-_MOST_LEFT_OVER, _MOST_BEHIND_SEPTA_IN_A_HEAD, _MOST_BEHIND_SEPTA = 0.08, 0.15, 0.24
+_MOST_LEFT_OVER, _MOST_BEHIND_SEPTA_IN_A_HEAD, _MOST_BEHIND_SEPTA = 0.08, 0.15, 0.27
 """Scatter fractions, as the network reads them. The first is what is left after a subtraction."""
 _LUNG_EXCESS = 0.09
 """The share of the lungs' density whose removal leaves the least error in them, on simulated bodies."""
