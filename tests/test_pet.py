@@ -128,9 +128,9 @@ def test_the_real_scan(tmp_path):
     score = json.loads(
         subprocess.check_output([sys.executable, shared("tools/score_pet.py"), folder, study / "ac", study / "ct"])
     )
-    assert score["mape"] < 17
+    assert score["mape"] < 16
     assert score["r2"] > 0.93
-    assert abs(score["lung"]) < 18
+    assert abs(score["lung"]) < 15
     assert max(abs(score["hot"]), abs(score["deep"])) < 5
 
     sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}
