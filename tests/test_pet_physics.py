@@ -9,7 +9,7 @@ from photopeak.core.arrays import blur, slabs
 from photopeak.core.pet import correction
 from photopeak.core.pet.correction import correct, correction_field, on_working_grid, solve_activity
 from photopeak.core.pet.scanner import Scanner
-from photopeak.core.pet.scatter import Compton, Detectors
+from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction
 from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
@@ -53,6 +53,17 @@ def test_time_of_flight_leaves_no_streaks_of_our_few_views_in_a_scan_of_many():
     chest = replace(whole, activity=whole.activity[40:52], density=whole.density[40:52])
     image, twin = scans(chest, replace(scanner, views=144), Protocol(2e6, 3, 8))
     assert percent_error(image * correct(image, chest.density, scanner).field, twin, chest) < 1.4
+
+
+def test_the_scatter_of_earlier_calibrations_is_the_stated_blur_and_fraction_of_the_true_counts(contrasty):
+    scanner = Scanner(96, 600, 400, views=6)
+    survival = scanner.survival(contrasty.density)
+    trues = scanner.projector.project(contrasty.activity) * survival
+    found = EvenFraction(0.25, 45)(trues, survival, 6.25)
+    shape = blur(trues * (0.5 - np.log(survival)), 1, 70 / 6.25, 7.2)
+    np.testing.assert_allclose(found / found.sum(axis=(0, 1, 2)), shape / shape.sum(axis=(0, 1, 2)), 1e-3, 1e-8)
+    assert found.min() >= 0
+    assert found.sum() == pytest.approx(trues.sum() / 3, rel=0.01)
 
 
 @pytest.mark.parametrize("diameter_mm", [8, 30])

@@ -109,14 +109,10 @@ def quarter_turns_to_couch(header: Dataset) -> int:
     return next((turns for turns, word in enumerate(("supine", "right", "prone", "left")) if word in lying), 0)
 
 
-def has_septa(header: Dataset) -> bool:
-    return tags.text(header, "CollimatorType") == "RING"
-
-
 def has_time_of_flight(header: Dataset) -> bool | None:
     """Whether the reconstruction used it, if the header says. A scanner that has it often leaves it out of this one."""
     method, stated = tags.text(header, "ReconstructionMethod").upper(), tags.text(header, "TimeOfFlightInformationUsed")
-    if has_septa(header) or stated == "FALSE" or _DENIES_TOF.search(method):
+    if detectors(header).septa or stated == "FALSE" or _DENIES_TOF.search(method):
         return False
     if stated == "TRUE" or _NAMES_TOF.search(method):
         return True

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, blur
+from photopeak.core.arrays import Floats, Mask, blur
 from photopeak.core.pet.couch import body_of
 from photopeak.core.volume import Volume
 
@@ -29,13 +29,13 @@ class Halo:
 def worst_halo(corrected: Floats, density: Volume) -> Halo:
     """Both are on the scanner model's grid."""
 
-    def nearby(values: Floats) -> Floats:
+    def nearby(values: Floats | Mask) -> Floats:
         return blur(values.sum(axis=(1, 2), dtype=np.float32), _ALONG_MM / density.grid.voxel_mm[0])
 
     tissue, image = body_of(density.values) & (density.values > 0.5), blur(corrected, 0.7, 0.7, 0.7)
     usual = np.median(image[tissue])
     source, black = np.maximum(image - _HOT * usual, 0), tissue & (image < _BLACK * usual)
     outshone = nearby(source) > _OUTSHINING * nearby(image - source)
-    percents = 100 * outshone * nearby(black.astype(np.float32)) / (nearby(tissue.astype(np.float32)) + 1)
+    percents = 100 * outshone * nearby(black) / (nearby(tissue) + 1)
     worst = int(percents.argmax())
     return Halo(float(percents[worst]), float(density.grid.position_mm(worst)[2]))
