@@ -14,7 +14,7 @@ case "${1:-}" in
     demo) exec .venv/bin/photopeak "$@" ;;
     test)
         export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-        exec .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "${@:2}"
+        exec .venv/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder "${@:2}"
         ;;
     "") echo "Installed as .venv/bin/photopeak" ;;
     *) echo "Usage: ./setup.sh [demo | test]" >&2; exit 2 ;;

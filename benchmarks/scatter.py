@@ -19,15 +19,15 @@ from benchmarks.synthesis import HELD_OUT
 from photopeak.core.arrays import blur
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
-from photopeak.core.pet.scatter import Compton, Detectors
+from photopeak.core.pet.scatter import Detectors, scatter_of
 from photopeak.core.simulation import pet
 from photopeak.core.simulation.anatomy import read_bodies
 from photopeak.core.simulation.patients import random_physique
-from photopeak.core.simulation.phantom import Phantom, axes_mm
+from photopeak.core.simulation.phantom import Phantom
 from photopeak.core.simulation.random import log_uniform
 from photopeak.core.simulation.uptake import random_uptake
 from tests.support.data import shared
-from tests.support.pairs import PUBLISHED, Ring, followed
+from tests.support.pairs import PUBLISHED, Ring, followed, line_source, nema_percent, smoothed
 
 WINDOWS = ((300, 20), (375, 17), (425, 13), (450, 11))
 """The lower limit in keV, and the energy resolution in % of the crystals that it is used with."""
@@ -42,46 +42,45 @@ def patient(rng, bodies):
     return random_physique(rng, body, uptake, rng.uniform(0.25, 0.8) * len(body.labels), LONG, VOXEL_MM)
 
 
-def fit(patients=6):
-    """`Compton`'s fields, on bodies that `accuracy` does not use. Errors count relative to each line's true pairs."""
+def fit(patients=8):
+    """`Traced`'s figures, on bodies that `accuracy` does not use. Errors count relative to each line's true pairs."""
     bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name not in HELD_OUT]
     phantoms = [patient(np.random.default_rng([96, case]), bodies) for case in range(patients)]
-    scanner = Scanner(96, 600, views=12)
+    scanner = Scanner(96, 600, views=24)
 
-    def sinograms(phantom, ring):
+    def sinograms(phantom, ring, model):
         survival = scanner.survival(phantom.density)
-        real = followed(np.random.default_rng(0), phantom, scanner, ring, 5_000_000)
+        real = followed(np.random.default_rng(0), phantom, scanner, ring, 10_000_000)
         counts, scatter = real.detect(phantom.activity, survival)
+        singles = smoothed(model.singles(phantom.activity, phantom.density, VOXEL_MM, scanner.views), scanner, ring)
         weights = (survival < 0.7) / blur(counts - 0.7 * scatter + 1e-3 * counts.mean(), 2, 2)
-        return counts - scatter, survival, scatter, weights / (survival < 0.7)[..., SERIES].sum()
+        return singles, survival, scatter, weights / (survival < 0.7)[..., SERIES].sum()
 
-    def error(fields, scans):
-        model = Compton(*np.exp(fields))
-        errors = (np.abs(model(trues, survival, VOXEL_MM) - truth) * by for trues, survival, truth, by in scans)
+    def error(figures, model, scans):
+        model = replace(model, **dict(zip(("once", "again", "across_mm"), np.exp(figures).tolist(), strict=True)))
+        errors = (np.abs(model.total(one, survival, VOXEL_MM) - truth) * by for one, survival, truth, by in scans)
         return 100 * float(np.mean([one[..., SERIES].sum() for one in errors]))
 
-    for septa in (False, True):
-        for window in WINDOWS:
-            scans = [sinograms(one, Ring(70 if septa else 190, *window, septa)) for one in phantoms]
-            start = np.log((0.07, 70, 13) if septa else (0.3, 70, 60))
-            best = optimize.minimize(error, start, (scans,), "Nelder-Mead", options={"xatol": 0.01, "fatol": 0.01})
-            fields = np.exp(best.x).round(3).tolist()
-            print(json.dumps({"septa": septa, "kev": window[0], "fields": fields, "error": round(best.fun, 1)}))
+    start = np.log((1, 0.2, 80))
+    options = {"xatol": 0.01, "fatol": 0.005, "initial_simplex": start + 0.2 * np.eye(4, 3, -1)}
+    for window in WINDOWS:
+        model = scatter_of(Detectors(False, window[0]))
+        scans = [sinograms(one, Ring(190, *window), model) for one in phantoms]
+        best = optimize.minimize(error, start, (model, scans), "Nelder-Mead", options=options)
+        figures = np.exp(best.x).round(3).tolist()
+        print(json.dumps({"kev": window[0], "figures": figures, "error": round(best.fun, 1)}))
 
 
 def nema():
-    """The scatter fraction of NEMA NU 2's line source in its cylinder, within 12 cm of the axis."""
-    _, y, x = axes_mm(shape := (112, 96, 96), VOXEL_MM)
-    density = np.broadcast_to(np.clip((101.5 - np.hypot(x, y)) / VOXEL_MM + 0.5, 0, 1), shape).astype(np.float32)
-    (activity := np.zeros_like(density))[:, 55, 48] = 1
-    scanner = Scanner(96, 600, views=24)
+    source, scanner = line_source(112), Scanner(96, 600, views=24)
     for name, ring in PUBLISHED.items():
-        photons = followed(np.random.default_rng(0), Phantom(activity, density, VOXEL_MM), scanner, ring, 5_000_000)
-        model, percents = replace(scanner, scatter=Compton.of(Detectors(ring.septa, ring.least_kev))), {}
-        for kind, one in (("followed", photons), ("model", model)):
-            counts, scatter = (part[..., 29:67, 44:68].sum() for part in one.detect(activity, one.survival(density)))
-            percents[kind] = round(100 * float(scatter / counts), 1)
-        print(json.dumps({"scanner": name} | percents))
+        scanners = {
+            "followed": followed(np.random.default_rng(0), source, scanner, ring, 5_000_000),
+            "model": replace(scanner, scatter=scatter_of(Detectors(ring.septa, ring.least_kev))),
+        }
+        print(
+            json.dumps({"scanner": name} | {key: round(nema_percent(one, source), 1) for key, one in scanners.items()})
+        )
 
 
 def random_scan(rng, bodies, kind):
@@ -101,13 +100,13 @@ def random_scan(rng, bodies, kind):
 
 
 def accuracy(cases=30):
-    """The correction, beside the one that took scatter for an even fraction. Figures are as in `benchmarks.pet`."""
+    """The correction, beside the one that took scatter for a blur. Figures are as in `benchmarks.pet`."""
     bodies, rows = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT], defaultdict(list)
     for case in range(cases):
         kind = ("septa", "3D", "TOF")[case % 3]
         image, twin, phantom, scanner, protocol = random_scan(np.random.default_rng([95, case]), bodies, kind)
         options = {"detectors": protocol.detectors, "timing": Timing(kind == "TOF", scanner.tof_ps)}
-        for method in (Method.WIDENED, Method.COMPTON):
+        for method in (Method.COMPTON, Method.TRACED):
             done, after = corrected(image, scanner, method=method, **options)
             best = measures(by_true_density(image, phantom, done), twin, phantom)
             rows[kind, method.name].append(measures(after, twin, phantom) | {"mape_true_density": best["mape"]})

@@ -1,8 +1,8 @@
 """Calibrating a PET scanner and protocol from paired studies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from photopeak.config.quality import judge, why_held
 from photopeak.core.arrays import Floats, Progress, part
 from photopeak.core.dicom import pet, suv, tags
 from photopeak.core.errors import InputError
-from photopeak.core.pet import comparison, couch
+from photopeak.core.pet import comparison, couch, scatter_factor
 from photopeak.core.pet.calibration import Calibration, Setup
 from photopeak.core.pet.correction import on_working_grid
 from photopeak.core.pet.scatter import Detectors
@@ -18,6 +18,9 @@ from photopeak.daemon.engines import pet as engine
 from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
 from photopeak.daemon.engines.work import Request
 from photopeak.daemon.inputs import naming
+
+if TYPE_CHECKING:
+    from photopeak.models.density.inference import Corrected
 
 _MOST_SPREAD_PERCENT = 15
 
@@ -30,8 +33,8 @@ class _Look(NamedTuple):
 
 
 def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibration, list[float]]:
-    """The calibration, and each study's own factor. Studies are read twice, so that memory holds one at a time."""
-    looks, factors = [], []
+    """The calibration, and each study's own factor. Studies are read anew, so that memory holds one at a time."""
+    looks = []
     for request in requests:
         with naming(request.series):
             looks.append(_look(request))
@@ -41,10 +44,10 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
     detectors = next((one.detectors for one in looks if one.detectors.least_kev), looks[0].detectors)
     sections = [one.couch for one in looks if one.couch is not None]
     section = np.asarray(np.mean(sections, axis=0, dtype=np.float64)).round(3) if sections else None
-    for index, request in enumerate(requests):
-        stage = part(progress, index / len(requests), (index + 1) / len(requests))
-        with naming(request.series):
-            factors.append(_factor(request, section, detectors, stage))
+    if len(requests) >= scatter_factor.FEWEST_STUDIES:
+        errors = _of_each(_Pair.scatter_errors, requests, section, detectors, part(progress, 0, 2 / 3))
+        detectors, progress = replace(detectors, factor=scatter_factor.best_factor(errors)), part(progress, 2 / 3, 1)
+    factors = _of_each(_Pair.bq_per_ml, requests, section, detectors, progress)
     logs = np.log(factors)
     spread = round(100 * float(logs.std(ddof=1)), 1) if len(factors) > 1 else None
     if spread and spread > _MOST_SPREAD_PERCENT:
@@ -55,7 +58,9 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
     stored = None if section is None else section.tolist()
     factor = float(np.exp(logs.mean()))
     made = Calibration(looks[0].setup, factor, len(factors), spread, stored)
-    return replace(made, tof_ps=looks[0].tof_ps, least_kev=detectors.least_kev), factors
+    return replace(
+        made, tof_ps=looks[0].tof_ps, least_kev=detectors.least_kev, scatter_factor=detectors.factor
+    ), factors
 
 
 def _look(request: Request) -> _Look:
@@ -68,14 +73,44 @@ def _look(request: Request) -> _Look:
     return _Look(job.setup, section, job.listed_timing.resolution_ps, pet.detectors(job.scan.header))
 
 
-def _factor(request: Request, section: Floats | None, detectors: Detectors, progress: Progress) -> float:
-    job = engine.Job(request, read_uncorrected(request.series))
-    if (twin := job.twin) is None or (reference := twin.times([suv.bq_per_unit(one) for one in twin.slices])) is None:
-        raise InputError("It has no CT-corrected twin in Bq/mL. Add it, or leave this study out.")
-    if tags.text(twin.header, "DecayCorrection") != tags.text(job.scan.header, "DecayCorrection"):
-        raise InputError("It and its twin differ in decay correction. Reconstruct both with the same.")
-    done = engine.correct(job.scan, request.route.pet, section, job.listed_timing, detectors, progress)
-    if reason := why_held(judge(engine.fit_figures(job.scan, done), request.route.quality)):
-        raise InputError(f"Its correction would be held. {reason} Leave this study out.")
-    ours, theirs, body = comparison.overlap(done.image, reference, done.density)
-    return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))
+class _Pair:
+    """An uncorrected series, with its CT-corrected twin in Bq/mL."""
+
+    def __init__(self, request: Request, section: Floats | None) -> None:
+        self.job = job = engine.Job(request, read_uncorrected(request.series))
+        if (twin := job.twin) is None or (theirs := twin.times([suv.bq_per_unit(one) for one in twin.slices])) is None:
+            raise InputError("It has no CT-corrected twin in Bq/mL. Add it, or leave this study out.")
+        if tags.text(twin.header, "DecayCorrection") != tags.text(job.scan.header, "DecayCorrection"):
+            raise InputError("It and its twin differ in decay correction. Reconstruct both with the same.")
+        self.section, self.reference = section, theirs
+
+    def _corrected(self, detectors: Detectors, progress: Progress) -> Corrected:
+        job = self.job
+        return engine.correct(job.scan, job.request.route.pet, self.section, job.listed_timing, detectors, progress)
+
+    def scatter_errors(self, detectors: Detectors, progress: Progress) -> Floats:
+        usual = self._corrected(detectors, part(progress, 0, 0.5))
+        tried = self._corrected(replace(detectors, factor=scatter_factor.TRIAL), part(progress, 0.5, 1))
+        return scatter_factor.errors(usual.image, tried.image, self.reference, usual.density)
+
+    def bq_per_ml(self, detectors: Detectors, progress: Progress) -> float:
+        done = self._corrected(detectors, progress)
+        if reason := why_held(judge(engine.fit_figures(self.job.scan, done), self.job.request.route.quality)):
+            raise InputError(f"Its correction would be held. {reason} Leave this study out.")
+        ours, theirs, body = comparison.overlap(done.image, self.reference, done.density)
+        return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))
+
+
+def _of_each[Found](
+    measure: Callable[[_Pair, Detectors, Progress], Found],
+    requests: Sequence[Request],
+    section: Floats | None,
+    detectors: Detectors,
+    progress: Progress,
+) -> list[Found]:
+    found = []
+    for index, request in enumerate(requests):
+        stage = part(progress, index / len(requests), (index + 1) / len(requests))
+        with naming(request.series):
+            found.append(measure(_Pair(request, section), detectors, stage))
+    return found

@@ -1,7 +1,5 @@
 """Brain scans: one bed, often in a narrow field."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -13,11 +11,10 @@ from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import Scan
 from photopeak.daemon.inputs import gather
 from photopeak.models import correct_attenuation
-from tests.support import camera
 from tests.support.data import shared
 from tests.support.heads import head_scan, random_head
-from tests.support.pet import config, corrected, tagged, uncorrected, values
-from tests.support.running import cli, process, record, refusal
+from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, tagged, uncorrected, values
+from tests.support.running import process, record, refusal
 
 
 def cut(image, field_mm):
@@ -73,14 +70,8 @@ def test_a_calibration_of_format_4_or_5_keeps_its_correction(tmp_path, format_):
     rng, site = np.random.default_rng(1), config(tmp_path, time_of_flight=True)
     phantom = random_head(rng)
     image = examples.placed(cut(head_scan(rng, phantom, 380, 350, 350)[0], 350), VOXEL_MM)
-    camera.save(tmp_path / "pairs", *uncorrected([image], "a"), *corrected([image, phantom], "a"))
-    assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
-    (path,) = (tmp_path / "data/calibrations").iterdir()
-    stored = json.loads(path.read_text())
-    del stored["least_kev"]
-    path.write_text(json.dumps(stored | {"format": format_, "method": format_}))
-
-    found = values(process(tmp_path / "b", *uncorrected([image], "b"), config=site)["pet"]) / stored["bq_per_ml"]
+    calibrated_earlier(tmp_path, slices := uncorrected([image], "a"), image, format_)
+    found = values(process(tmp_path / "a", *slices, config=site)["pet"]) / BQ_PER_ML
     earlier, later = (
         correct_attenuation(image, timing=Timing(True), method=one).image.values
         for one in (Method(format_), Method(format_ + 1))

@@ -27,11 +27,10 @@ from tests.support.pet import percent_error
 from tests.support.running import cli, inspect, refusal, results
 
 
-def test_the_correction_needs_no_ct_scale_or_storage_order(fdg):
-    image, phantom = fdg
-    corrected = correct_attenuation(image).image.values
-    assert percent_error(corrected, phantom) < 12
+def test_the_correction_needs_no_ct_scale_or_storage_order(fdg, short):
+    assert percent_error(correct_attenuation(fdg[0]).image.values, fdg[1]) < 12
 
+    corrected = correct_attenuation(image := short[0]).image.values
     prone = np.diag([-1.0, -1, 1, 1]) @ image.affine
     found = correct_attenuation(Volume(image.values * 7e4, prone), quarter_turns=2).image.values
     np.testing.assert_allclose(found / 7e4, corrected, atol=2e-3 * corrected.max())

@@ -77,7 +77,7 @@ def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(di
         images.append((image, image * correct(image, one.density, replace(scanner, updates=32)).field, twin))
     for name, share in shares.items():
         before, found, true = (signal(share, *pair, surroundings(share, 6.25)) for pair in zip(*images, strict=True))
-        assert before != pytest.approx(true, rel=0.1), name
+        assert abs(found - true) < abs(before - true), name
         assert found == pytest.approx(true, rel=0.1), name
 
 

@@ -7,17 +7,21 @@ import pytest
 
 from photopeak.core.arrays import blur
 from photopeak.core.dicom import enhanced_pet, pet
+from photopeak.core.pet.correction import correct
 from photopeak.core.pet.halo import worst_halo
 from photopeak.core.pet.scanner import Scanner
-from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction
+from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, scatter_of
+from photopeak.core.pet.scatter_factor import TRIAL, best_factor, errors
 from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import Phantom, axes_mm, torso
+from photopeak.models.density import estimation
 from photopeak.models.density.estimation import Estimate
+from photopeak.models.density.inference import load_model
 from tests.support.camera import make, save
-from tests.support.pairs import PUBLISHED, Ring, followed
-from tests.support.pet import BQ_PER_ML, config, corrected, enhanced, tagged, uncorrected, values
+from tests.support.pairs import PUBLISHED, Ring, followed, line_source, nema_percent
+from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, corrected, enhanced, tagged, uncorrected, values
 from tests.support.running import cli, process, record
 
 
@@ -33,34 +37,50 @@ def with_source(phantom, centre_mm, diameter_mm, uptake):
 
 
 @pytest.mark.parametrize("ring", [PUBLISHED["Biograph mCT"], Ring(157, 375, 17), Ring(70, 375, 17, septa=True)])
-def test_scatter_is_nearer_that_of_real_photons_than_an_even_fraction_is(ring):
-    """On a body that the fit did not see, and though the even fraction is given the right total."""
+def test_each_model_of_scatter_is_nearer_that_of_real_photons_than_the_one_before(ring):
+    """On a body that the fits did not see, and though the even fraction is given the right total."""
     patient, middle = with_source(torso((64, 96, 96), 6.25, fdg=True), (-40, -30, 80), 70, 30), np.s_[..., 14:50]
     gantry, scanner = 1.5 if ring.septa else 1.15, Scanner(96, 600, views=8)
     survival = scanner.survival(patient.density)
     real = followed(np.random.default_rng(0), patient, scanner, ring, 4_000_000, gantry)
     sinogram, scatter = real.detect(patient.activity, survival)
     even = EvenFraction(float(scatter[middle].sum() / sinogram[middle].sum()), 18 if ring.septa else 50)
-    ours, theirs = (
+    said = Detectors(ring.septa, ring.least_kev)
+    newest = replace(scanner, scatter=scatter_of(said)).with_body(patient.activity, patient.density).scatter
+    traced, blurred, evenly = (
         np.abs(blur(one(sinogram - scatter, survival, 6.25) - scatter, 3, 3))[middle].sum() / scatter[middle].sum()
-        for one in (Compton.of(Detectors(ring.septa, ring.least_kev)), even)
+        for one in (newest, Compton.of(said), even)
     )
-    assert ours < min(0.1, 0.9 * theirs)
+    assert blurred < min(0.1, 0.9 * evenly)
+    assert traced == blurred if ring.septa else traced < 0.8 * blurred
 
 
-@pytest.mark.parametrize(("name", "published"), [("Biograph mCT", 0.335), ("Discovery 690", 0.37)])
-def test_nemas_line_source_has_the_published_scatter_fraction(name, published):
-    water = cylinder(101.5).density
-    (line := np.zeros_like(water))[:, 55, 48] = 1
-    scanner = Scanner(96, 600, scatter=Compton.of(Detectors(False, PUBLISHED[name].least_kev)), views=12)
-    sinogram, scatter = (one[:, :, 29:67].sum() for one in scanner.detect(line, scanner.survival(water)))
-    assert scatter / sinogram == pytest.approx(published, abs=0.02)
+@pytest.mark.parametrize(("model", "within"), [(Compton.of, 2), (scatter_of, 2.5)])
+@pytest.mark.parametrize(("name", "published"), [("Biograph mCT", 33.5), ("Discovery 690", 37)])
+def test_nemas_line_source_has_the_published_scatter_fraction(name, published, model, within):
+    scanner = Scanner(96, 600, scatter=model(Detectors(False, PUBLISHED[name].least_kev)), views=12)
+    assert nema_percent(scanner, line_source(8)) == pytest.approx(published, abs=within)
+
+
+def test_scatter_is_traced_alike_on_any_grid_and_at_any_scale():
+    def traced(voxel_mm, scale):
+        patient = torso(np.rint(np.array([150, 600, 600]) / voxel_mm).astype(int).tolist(), voxel_mm, fdg=True)
+        scanner = Scanner(len(patient.density[0]), 600, views=4, voxel_mm=voxel_mm)
+        return scanner.scatter_fraction(patient.activity * np.float32(scale), patient.density)
+
+    assert traced(6.25, 1e-6) == pytest.approx(traced(6.25, 1e6), rel=1e-3)
+    assert traced(600 / 144, 1) == pytest.approx(traced(6.25, 1), rel=0.02)
+
+
+def test_nothing_scatters_where_there_is_no_body():
+    air = np.zeros((8, 96, 96), np.float32)
+    assert Scanner(96, 600).scatter_fraction(cylinder(100).activity, air) == 0
 
 
 def test_scatter_grows_with_the_body_and_falls_behind_septa_or_a_narrow_window():
     def fraction(radius_mm, **said):
         one = cylinder(radius_mm)
-        return Scanner(96, 600, scatter=Compton.of(Detectors(**said))).scatter_fraction(one.activity, one.density)
+        return Scanner(96, 600, scatter=scatter_of(Detectors(**said))).scatter_fraction(one.activity, one.density)
 
     assert fraction(50) < 0.7 * fraction(100) < 0.7 * fraction(160)
     assert fraction(160, subtracted=True) == 0
@@ -79,8 +99,8 @@ def test_scatter_grows_with_the_body_and_falls_behind_septa_or_a_narrow_window()
 )
 def test_the_kind_of_scatter_is_judged_from_the_image_only_if_the_header_is_silent(radius_mm, seen, tof_ps, taken):
     found = Estimate(cylinder(radius_mm).density, 0, seen, tof_ps, 32)
-    assert found.scatter() == Compton.of(taken)
-    assert found.scatter(Detectors(False, 435)) == Compton.of(Detectors(False, 435))
+    assert found.scatter() == scatter_of(taken)
+    assert found.scatter(Detectors(False, 435)) == scatter_of(Detectors(False, 435))
 
 
 @pytest.mark.parametrize(
@@ -101,6 +121,44 @@ def test_a_calibration_keeps_its_energy_window_for_a_scan_that_has_lost_the_tag(
     assert record(made[0])["parameters"]["least_kev"] == 375
     body = short[1].activity > 0
     assert values(made)[body].sum() == pytest.approx(BQ_PER_ML * short[1].activity.sum(), rel=0.03)
+
+
+def test_three_studies_give_a_calibration_the_scanners_own_strength_of_scatter(tmp_path):
+    patient, site = torso((16, 96, 96), 6.25, fdg=True), config(tmp_path)
+    scanner = Scanner(96, 600, scatter=scatter_of(Detectors(False, factor=1.5)))
+    image, twin = (
+        scan(np.random.default_rng(0), patient, scanner, Protocol(2e6, corrected=one)) for one in (False, True)
+    )
+    pair = placed(image, 6.25), replace(patient, activity=twin)
+    for study in "abc":
+        save(tmp_path / "pairs", *tagged(uncorrected(pair, study), CollimatorType="NONE"), *corrected(pair, study))
+    ran = cli("calibrate", "pet", tmp_path / "pairs", "--config", site)
+    made = process(tmp_path / "d", *tagged(uncorrected(pair, "d"), CollimatorType="NONE"), config=site)["pet"]
+    factor, body = record(made[0])["parameters"]["scatter_factor"], patient.activity > 0
+    assert factor == pytest.approx(1.5, abs=0.2)
+    assert f"Scatter is taken to be {factor:g} times" in ran.out
+    assert values(made)[body].sum() == pytest.approx(BQ_PER_ML * twin[body].sum(), rel=0.02)
+
+
+@pytest.mark.parametrize(("true", "found"), [(0.7, 0.7), (1.01, 1), (1.6, 1.6)])
+def test_the_strength_of_scatter_is_read_between_and_beyond_the_two_that_were_tried(true, found):
+    patient = torso((16, 96, 96), 6.25, fdg=True)
+    usual, tried, theirs = (
+        placed(patient.activity + (2 - factor) * patient.density / 3, 6.25) for factor in (1, TRIAL, true)
+    )
+    theirs = replace(theirs, values=70 * theirs.values)
+    assert best_factor([errors(usual, tried, theirs, placed(patient.density, 6.25))]) == found
+
+
+def test_a_calibration_of_format_6_keeps_the_blur_that_it_was_made_with(tmp_path, short):
+    site, slices = config(tmp_path), tagged(uncorrected(short, "a"), CollimatorType="NONE")
+    calibrated_earlier(tmp_path, slices, short[0], 6)
+    network, image, blurred = load_model().network, short[0], Compton.of(Detectors(False))
+    first = estimation.first_look(network, image.values)
+    found = estimation.with_thinner_lungs(estimation.final_look(network, image.values, first, 600, lambda _: blurred))
+    expected = correct(image.values, found.density, found.scanner(600, blurred)).applied(image, image.affine)
+    made = values(process(tmp_path / "a", *slices, config=site)["pet"]) / BQ_PER_ML
+    np.testing.assert_allclose(made, expected, atol=2e-3 * expected.max())
 
 
 def test_a_urine_bag_that_blacks_out_tissue_is_flagged_and_placed(tmp_path):

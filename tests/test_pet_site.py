@@ -22,7 +22,17 @@ from photopeak.models.density.inference import load_model
 from tests.support import camera, validation
 from tests.support.camera import STARTED
 from tests.support.peers import ENGINES, Node
-from tests.support.pet import BQ_PER_ML, config, corrected, ct, enhanced, tagged, uncorrected, values
+from tests.support.pet import (
+    BQ_PER_ML,
+    calibrated_earlier,
+    config,
+    corrected,
+    ct,
+    enhanced,
+    tagged,
+    uncorrected,
+    values,
+)
 from tests.support.running import cli, inspect, process, record, refusal, results
 
 
@@ -80,20 +90,17 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, short):
         cli("process", folder, "--out", tmp_path / "none", "--config", site).refused(figure)
 
 
-@pytest.mark.parametrize("format_", [1, 2, 3])
-def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, short, format_):
-    site = config(tmp_path)
-    camera.save(tmp_path / "pairs", *uncorrected(short, "a"), *corrected(short, "a"))
-    assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
-    (path,) = (tmp_path / "data/calibrations").iterdir()
-    stored = json.loads(path.read_text()) | {"format": format_} | ({"converged": False} if format_ == 2 else {})
-    del stored["method"], stored["tof_ps"], stored["least_kev"]
-    path.write_text(json.dumps(stored | ({"method": 3, "tof_ps": None} if format_ == 3 else {})))
+@pytest.fixture(scope="module")
+def newest(short):
+    return correct_attenuation(short[0]).image.values
 
-    made = process(tmp_path / "b", *uncorrected(short, "b"), config=site)["pet"]
+
+@pytest.mark.parametrize("format_", [1, 2, 3])
+def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_path, short, newest, format_):
+    calibrated_earlier(tmp_path, slices := uncorrected(short, "a"), short[0], format_)
+    made = process(tmp_path / "a", *slices, config=config(tmp_path))["pet"]
     parameters, image = record(made[0])["parameters"], short[0].values
     assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
-    done = correct_attenuation(short[0])
     network = load_model().network
     first = estimation.first_look(network, image, framed=format_ == 3)
     found = estimation.final_look(network, image, first, 600, estimation.Estimate.even_scatter)
@@ -102,9 +109,9 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
         field = correction_field(image, solve_activity(image, found.density, replace(scanner, views=96), (12,) * 4))
     else:
         field = correct(image, estimation.with_thinner_lungs(found).density, scanner, matched=False).field
-    expected = image * field * stored["bq_per_ml"]
+    expected = image * field * BQ_PER_ML
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
-    assert not np.allclose(values(made), done.image.values * stored["bq_per_ml"], atol=5e-3 * expected.max())
+    assert not np.allclose(values(made), newest * BQ_PER_ML, atol=5e-3 * expected.max())
 
 
 def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, short):
@@ -154,9 +161,10 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole.replace('"tof_ps": null', '"tof_ps": -1'), "damaged"),
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
         (whole.replace('"least_kev": null', '"least_kev": 42'), "damaged"),
-        (whole.replace('"method": 6', '"method": 0'), "damaged"),
+        (whole.replace('"scatter_factor": 1.0', '"scatter_factor": -1'), "damaged"),
+        (whole.replace('"method": 7', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 6', '"format": 7'), "later Photopeak"),
+        (whole.replace('"format": 7', '"format": 8'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

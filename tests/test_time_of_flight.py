@@ -90,10 +90,10 @@ def test_a_resolution_in_nanoseconds_is_refused():
         Timing(True, 0.375)
 
 
-def test_a_scanners_resolution_is_used_only_for_its_series_with_time_of_flight(tmp_path, fdg, timed):
+def test_a_scanners_resolution_is_used_only_for_its_series_with_time_of_flight(tmp_path, short, timed):
     for name, source, method, expected in (
         ("a", timed, "OSEM3D+TOF 4i5s", (215, "the scanner's model")),
-        ("b", fdg, "OSEM3D 4i5s", (None, None)),
+        ("b", short, "OSEM3D 4i5s", (None, None)),
     ):
         slices = tagged(
             uncorrected(source, name), ManufacturerModelName="Biograph64_Vision 600", ReconstructionMethod=method

@@ -29,6 +29,8 @@ class Method(IntEnum):
     WIDENED = 5
     """As the next, but scatter is an even fraction of the counts, which the network estimates."""
     COMPTON = 6
+    """As the next, but scatter is a blur of the true pairs, and its strength is the header's."""
+    TRACED = 7
 
 
 NEWEST_METHOD = max(Method)
@@ -65,6 +67,8 @@ class Calibration:
     """The scanner's timing resolution, if that was known when the factor was measured. The scale depends on it."""
     least_kev: float | None = None
     """Likewise, the lower limit of its energy window."""
+    scatter_factor: float = 1.0
+    """See `Detectors.factor`."""
 
     def save(self, folder: Path) -> Path:
         return calibration.save(folder, "pet", self)
@@ -74,12 +78,13 @@ def _built(stored: dict[str, Any]) -> Calibration:
     factor, couch = float(stored["bq_per_ml"]), stored["couch"]
     method, tof_ps = (stored["method"], stored["tof_ps"]) if stored["format"] >= 3 else (stored["format"], None)
     least_kev = stored["least_kev"] if stored["format"] >= 6 else None
+    scatter = stored["scatter_factor"] if stored["format"] >= 7 else 1.0
     Timing(resolution_ps=tof_ps)  # These refuse what no scanner has.
-    Detectors(least_kev=least_kev)
+    Detectors(least_kev=least_kev, factor=scatter)
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
-    setup, studies = Setup(**stored["setup"]), int(stored["studies"])
-    return Calibration(setup, factor, studies, stored["spread_percent"], couch, Method(method), tof_ps, least_kev)
+    setup, studies, spread = Setup(**stored["setup"]), int(stored["studies"]), stored["spread_percent"]
+    return Calibration(setup, factor, studies, spread, couch, Method(method), tof_ps, least_kev, scatter)
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:

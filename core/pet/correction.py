@@ -58,11 +58,12 @@ class _Equation:
     """The equation above for one slab, with its solution so far. That starts as one pass of OSEM over Pu."""
 
     def __init__(self, uncorrected: Floats, density: Floats, scanner: Scanner, subsets: int) -> None:
-        self.scanner, self.survival = scanner, scanner.survival(density)
+        self.survival = scanner.survival(density)
         self._views, seen = np.arange(scanner.views), scanner.projector.project(uncorrected)
         scatter = scanner.scatter(seen, self.survival, scanner.voxel_mm)
         scatter *= seen.sum() / (seen.sum() + scatter.sum())  # What was seen is more than the true pairs.
-        self._pillars = scanner.field.pack(scanner.reconstruct(seen, 1, subsets, self.survival, scatter))
+        activity = scanner.reconstruct(seen, 1, subsets, self.survival, scatter)
+        self._pillars, self.scanner = scanner.field.pack(activity), scanner.with_body(activity, density)
         self._floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
         self._seen = seen + self._floor
 
@@ -206,9 +207,9 @@ def correct(
 
 def correct_to(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> Correction:
     """For an activity that was found another way."""
-    again = [
-        scanner.imaged(scanner.detect(activity[slab], scanner.survival(density[slab]))[0])[kept]
-        for slab, kept in _slabs(len(activity), scanner)
-    ]
+    again = []
+    for slab, kept in _slabs(len(activity), scanner):
+        traced = scanner.with_body(activity[slab], density[slab])
+        again.append(scanner.imaged(traced.detect(activity[slab], scanner.survival(density[slab]))[0])[kept])
     misfit = _misfit_percent(uncorrected, np.concatenate(again), density)
     return Correction(correction_field(uncorrected, activity), misfit)

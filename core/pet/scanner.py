@@ -11,14 +11,14 @@ from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import advance, interleave, osem, updates
-from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Scatter
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Scatter, Traced, scatter_of
 
 VOXEL_MM = 6.25
 """The grid on which density is estimated and the correction is worked out."""
 _MM_PER_PS = 0.1499
 _SUBSETS = 8
 """Smaller subsets than a scanner's would drift apart on data that no image explains."""
-_USUAL_SCATTER = Compton.of(UNKNOWN_DETECTORS)
+_USUAL_SCATTER = scatter_of(UNKNOWN_DETECTORS)
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,24 @@ class Scanner:
         scatter = self.scatter(trues, survival, self.voxel_mm)
         return np.add(trues, scatter, out=trues), scatter
 
+    def with_body(self, activity: Floats, density: Floats) -> Scanner:
+        """With its scatter traced through this body. That then follows small changes of activity at little cost."""
+        if not isinstance(model := self.scatter, Traced):
+            return self
+        survival = self.survival(density)
+        traced = model.total(model.singles(activity, density, self.voxel_mm, self.views), survival, self.voxel_mm)
+        rough = replace(self, tof_ps=None).detect(activity, survival)[1]
+        shape = traced / (rough + np.float32(1e-3) * rough.mean(axis=(0, 1, 2)) + np.float32(1e-20))
+
+        def scatter(trues: Floats, survival: Floats, voxel_mm: float) -> Floats:
+            found = model(trues, survival, voxel_mm)
+            return np.multiply(found, shape, out=found)
+
+        return replace(self, scatter=scatter)
+
     def scatter_fraction(self, activity: Floats, density: Floats) -> float:
         """The share of all its counts that are scattered, which a few views give well enough."""
-        quick = replace(self, tof_ps=None, views=6)
+        quick = replace(self, tof_ps=None, views=6).with_body(activity, density)
         sinogram, scatter = quick.detect(activity, quick.survival(density))
         return float(scatter.sum(dtype=np.float64) / sinogram.sum(dtype=np.float64))
 

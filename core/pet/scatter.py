@@ -9,6 +9,7 @@ import numpy as np
 
 from photopeak.core.arrays import Floats, blur, gaussian_matrix, mix
 from photopeak.core.errors import InputError
+from photopeak.core.pet.single_scatter import scattered_once
 from photopeak.core.threads import map_each
 
 type Scatter = Callable[[Floats, Floats, float], Floats]
@@ -20,6 +21,9 @@ _FITTED = {
     True: ((0.084, 0.068, 0.055, 0.046), (104, 77, 54, 43), (12, 12, 12, 12)),
 }
 """Without septa and with them: `Compton`'s fields at each of those lower limits of the energy window."""
+_TRACED = (1.227, 1.149, 1.12, 1.126), (0.466, 0.183, 0.086, 0.044), (307, 161, 92, 63)
+"""Likewise `Traced`'s last three, without septa."""
+_AGAIN_ALONG_MM = 60.0
 _USUAL_KEV = {False: 425, True: 375}
 _IN_A_REAL_GANTRY = {False: 1.15, True: 1.5}
 """A gantry and its septa scatter too, which the fit leaves out. See docs/pet.md for the sources."""
@@ -30,16 +34,29 @@ _BED_MM = 120.0
 
 @dataclass(frozen=True)
 class Detectors:
-    """What a header says of the scatter that is in an image. What is None is not said."""
+    """What a header and a calibration say of the scatter that is in an image. What is None is not said."""
 
     septa: bool | None = None
     least_kev: float | None = None
     """The lower limit of the energy window."""
     subtracted: bool = False
+    factor: float = 1.0
+    """How much scatter this scanner has, relative to what the other fields imply."""
 
     def __post_init__(self) -> None:
         if self.least_kev is not None and not 200 <= self.least_kev <= 500:
             raise InputError(f"An energy window from {self.least_kev} is no PET scanner's. Give 200 to 500 keV.")
+        if not 0 <= self.factor <= 5:
+            raise InputError(f"A scatter factor of {self.factor} is no PET scanner's. Give 0 to 5.")
+
+    @property
+    def window_kev(self) -> float:
+        return self.least_kev or _USUAL_KEV[bool(self.septa)]
+
+    @property
+    def over_ideal(self) -> float:
+        """The scatter in the image, relative to an ideal ring's."""
+        return 0 if self.subtracted else self.factor * _IN_A_REAL_GANTRY[bool(self.septa)]
 
 
 UNKNOWN_DETECTORS = Detectors()
@@ -71,7 +88,7 @@ def _spread(size: int, sigma: float, *, continued: bool) -> Floats:
 class Compton:
     """The true pairs on each line give rise to scatter in proportion to the tissue on it, and that spreads.
 
-    `python -m benchmarks.scatter fit` fits its fields to photons that are followed one by one.
+    Its fields were fitted as `Traced`'s are. Calibrations depend on them.
     """
 
     strength: float
@@ -82,10 +99,9 @@ class Compton:
 
     @classmethod
     def of(cls, detectors: Detectors) -> Self:
-        septa = bool(detectors.septa)
-        least_kev = detectors.least_kev or _USUAL_KEV[septa]
-        strength, across_mm, along_mm = (float(np.interp(least_kev, _KEV, one)) for one in _FITTED[septa])
-        return cls(0 if detectors.subtracted else strength * _IN_A_REAL_GANTRY[septa], across_mm, along_mm)
+        fitted = _FITTED[bool(detectors.septa)]
+        strength, across_mm, along_mm = (float(np.interp(detectors.window_kev, _KEV, one)) for one in fitted)
+        return cls(strength * detectors.over_ideal, across_mm, along_mm)
 
     def __call__(self, trues: Floats, survival: Floats, voxel_mm: float) -> Floats:
         (_, times, bins, slices), scatter = trues.shape, np.empty_like(trues)
@@ -100,6 +116,42 @@ class Compton:
 
         map_each(spread, range(len(trues)))
         return scatter
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Single scatter, traced through the body, and a blur of it for the pairs that scatter again.
+
+    `python -m benchmarks.scatter fit` fits its last three fields to photons that are followed one by one.
+    """
+
+    rough: Compton
+    """It stands in until `Scanner.with_body` is called."""
+    least_kev: float
+    once: float
+    again: float
+    """For each mean free path on the line."""
+    across_mm: float
+
+    def __call__(self, trues: Floats, survival: Floats, voxel_mm: float) -> Floats:
+        return self.rough(trues, survival, voxel_mm)
+
+    def singles(self, activity: Floats, density: Floats, voxel_mm: float, views: int) -> Floats:
+        return scattered_once(activity, density, voxel_mm, views, self.least_kev)
+
+    def total(self, singles: Floats, survival: Floats, voxel_mm: float) -> Floats:
+        across = _spread(singles.shape[2], self.across_mm / voxel_mm, continued=False)
+        along = _spread(singles.shape[3], _AGAIN_ALONG_MM / voxel_mm, continued=True)
+        return self.once * singles + self.again * mix(mix(singles * -np.log(survival), across, 2), along, 3)
+
+
+def scatter_of(detectors: Detectors) -> Compton | Traced:
+    """Behind septa much of it arises in the septa themselves, so little is gained by tracing it through the body."""
+    rough, kev, share = Compton.of(detectors), detectors.window_kev, detectors.over_ideal
+    if detectors.septa or not share:
+        return rough
+    once, again, across_mm = (float(np.interp(kev, _KEV, one)) for one in _TRACED)
+    return Traced(rough, kev, once * share, again * share, across_mm)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
-from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Detectors
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Detectors, Traced, scatter_of
 from photopeak.core.simulation.anatomy import Body
 from photopeak.core.simulation.objects import random_object
 from photopeak.core.simulation.patients import random_physique
@@ -38,7 +38,7 @@ class Protocol:
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
     """The image [z, y, x] that `scanner` makes of a phantom on its grid, in the units of the phantom's activity."""
     survival = scanner.survival(phantom.density)
-    expected, scatter = scanner.detect(phantom.activity, survival)
+    expected, scatter = scanner.with_body(phantom.activity, phantom.density).detect(phantom.activity, survival)
     if blurred := protocol.detector_fwhm_mm / FWHM_PER_SIGMA / scanner.voxel_mm:
         expected, survival = (blur(one, blurred, blurred) for one in (expected, survival))
     per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()
@@ -86,10 +86,14 @@ def _random_scanner(rng: Generator, field_mm: float) -> tuple[Scanner, Protocol]
     septa = not tof and rng.random() < 0.5
     least_kev = rng.uniform(*(300, 425) if septa else (420, 455) if tof else (350, 445))
     # Some scanners subtract scatter even from an uncorrected image, and leave a little.
-    said, usual = Detectors(septa, least_kev, rng.random() < 0.1), Compton.of(Detectors(septa, least_kev))
+    said = Detectors(septa, least_kev, rng.random() < 0.1)
     share = rng.uniform(0, 0.1) if said.subtracted else log_uniform(rng, *(0.65, 1.55) if septa else (0.8, 1.25))
-    along = log_uniform(rng, 0.7, 1.4)
-    scatter = Compton(usual.strength * share, usual.across_mm * log_uniform(rng, 0.85, 1.15), usual.along_mm * along)
+    scatter = scatter_of(Detectors(septa, least_kev, factor=share))
+    more, wider = log_uniform(rng, 0.7, 1.4), log_uniform(rng, 0.85, 1.15)
+    if isinstance(scatter, Traced):
+        scatter = replace(scatter, again=scatter.again * more, least_kev=least_kev - 100 * (wider - 1))
+    else:
+        scatter = replace(scatter, across_mm=scatter.across_mm * wider, along_mm=scatter.along_mm * more)
     tof_ps = rng.uniform(200, 620) if tof else None
     scanner = Scanner(96 if field_mm <= 600 else 112, field_mm, tof_ps, scatter, views=48 if tof else 96)
     protocol = Protocol(

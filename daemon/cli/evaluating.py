@@ -53,7 +53,8 @@ def calibrate_pet(paths: Sequence[Path], config: Path, sender: str | None) -> No
         else f"Spread {found.spread_percent:g}%"
     )
     couch = "The couch is the CTs'" if found.couch else "No CT shows the couch, so it stays estimated"
+    scatter = f"Scatter is taken to be {found.scatter_factor:g} times what the header implies"
     path = found.save(settings.calibrations_dir)
     console.out.print(
-        console.printable(f"{found.bq_per_ml:.4g} Bq/mL for each unit. {spread}. {couch}. Saved as {path}")
+        console.printable(f"{found.bq_per_ml:.4g} Bq/mL for each unit. {spread}. {couch}. {scatter}. Saved as {path}")
     )

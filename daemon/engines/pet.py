@@ -97,7 +97,7 @@ class Job:
     @cached_property
     def detectors(self) -> Detectors:
         said, found = pet.detectors(self.scan.header), self.calibration
-        return replace(said, least_kev=found.least_kev) if found else said
+        return replace(said, least_kev=found.least_kev, factor=found.scatter_factor) if found else said
 
     @cached_property
     def twin(self) -> Scan | None:
@@ -213,6 +213,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
     parameters = {
         "scatter_fraction": round(done.scatter_fraction, 3),
         "least_kev": job.detectors.least_kev,
+        "scatter_factor": job.detectors.factor,
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
         "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.timing.resolution_ps else "the image"),
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),

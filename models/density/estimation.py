@@ -13,7 +13,7 @@ from photopeak.core.pet.correction import correction_field, solve_activity
 from photopeak.core.pet.couch import body_of, shows_trunk
 from photopeak.core.pet.extent import carried_outwards
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
-from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Detectors, EvenFraction, Scatter
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Detectors, EvenFraction, Scatter, scatter_of
 from photopeak.models.density import framing
 from photopeak.models.density.features import Features, of_draft, of_uncorrected
 from photopeak.models.density.network import DENSEST, SCALARS, DensityNet, Network
@@ -50,13 +50,19 @@ class Estimate:
         views = 48 if self.tof_ps else 64
         return Scanner(self.density.shape[1], field_mm, self.tof_ps, scatter, views, self.updates)
 
-    def scatter(self, said: Detectors = UNKNOWN_DETECTORS) -> Compton:
+    def detectors(self, said: Detectors) -> Detectors:
         """The network's reading is too rough for the strength. It only tells the kind, if the header is silent."""
         if said.septa is None:
             most = _MOST_BEHIND_SEPTA if shows_trunk(body_of(self.density)).any() else _MOST_BEHIND_SEPTA_IN_A_HEAD
             septa = self.tof_ps is None and self.scatter_fraction < most
             said = replace(said, septa=septa, subtracted=said.subtracted or self.scatter_fraction < _MOST_LEFT_OVER)
-        return Compton.of(said)
+        return said
+
+    def scatter(self, said: Detectors = UNKNOWN_DETECTORS) -> Scatter:
+        return scatter_of(self.detectors(said))
+
+    def blurred_scatter(self, said: Detectors = UNKNOWN_DETECTORS) -> Compton:
+        return Compton.of(self.detectors(said))
 
     def even_scatter(self, said: Detectors = UNKNOWN_DETECTORS, *, lowered: bool = False) -> EvenFraction:
         return EvenFraction.of(said, self.scatter_fraction - (_TOF_SCATTER_EXCESS if lowered and self.tof_ps else 0))

@@ -94,14 +94,15 @@ def correct_attenuation(
     _check_body(first.density, field_mm, widened_head=heads_too and field_mm <= estimation.WIDEST_HEAD_FIELD_MM)
     found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, timing)
     compton = method >= Method.COMPTON
-    drafts_scatter = partial(Estimate.scatter, said=detectors) if compton else Estimate.even_scatter
+    by_header = partial(Estimate.scatter if method >= Method.TRACED else Estimate.blurred_scatter, said=detectors)
+    drafts_scatter = by_header if compton else Estimate.even_scatter
     if model == "density":
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=timing)
         found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
         on_couch = None if couch is None else replaced(found.density, couch)
     lowered = model == "density" and method is Method.WIDENED
-    scatter = found.scatter(detectors) if compton else found.even_scatter(detectors, lowered=lowered)
+    scatter = by_header(found) if compton else found.even_scatter(detectors, lowered=lowered)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter)
     if model != "density":
         done = correct_to(turned, highresnet.predict(chosen.network, turned), density, scanner)

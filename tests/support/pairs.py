@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, blur, mix
+from photopeak.core.arrays import FWHM_PER_SIGMA, blur, centred, mix
 from photopeak.core.compiling import compiled
 from photopeak.core.simulation.monte_carlo import cross_sections, scan
 from photopeak.core.simulation.monte_carlo.cross_sections import ELECTRON_KEV, STEP_KEV
 from photopeak.core.simulation.monte_carlo.transport import compton_cosine, turned
+from photopeak.core.simulation.phantom import Phantom, axes_mm
 
 _RADIUS_MM, _AT_ONCE = 420.0, 1_000_000
 _SMOOTH_DEG, _SMOOTH_MM = 8, 15
@@ -27,8 +28,28 @@ class Ring:
     septa: bool = False
 
 
-PUBLISHED = {"Biograph mCT": Ring(218, 435, 12), "Discovery 690": Ring(157, 425, 12.4)}
-"""Their scatter fractions by NEMA NU 2 are 33.5% and 37%. See docs/pet.md for the source."""
+PUBLISHED = {
+    "Biograph mCT": Ring(218, 435, 12),
+    "Discovery 690": Ring(157, 425, 12.4),
+    "Discovery STE": Ring(157, 425, 17),
+    "Discovery STE with septa": Ring(70, 375, 17, septa=True),
+}
+"""See docs/pet.md for their scatter fractions by NEMA NU 2."""
+
+
+def line_source(slices):
+    """NEMA NU 2's, in its cylinder."""
+    _, y, x = axes_mm(shape := (slices, 96, 96), 6.25)
+    density = np.broadcast_to(np.clip((101.5 - np.hypot(x, y)) / 6.25 + 0.5, 0, 1), shape).astype(np.float32)
+    (activity := np.zeros_like(density))[:, 55, 48] = 1
+    return Phantom(activity, density, 6.25)
+
+
+def nema_percent(scanner, source):
+    """The share of the counts that are scattered, within 12 cm of the axis and 7.5 cm of the middle."""
+    scanner, middle = scanner.with_body(source.activity, source.density), np.abs(centred(len(source.density))) < 12
+    counts, scatter = scanner.detect(source.activity, scanner.survival(source.density))
+    return 100 * float(scatter[:, :, 29:67, middle].sum() / counts[:, :, 29:67, middle].sum())
 
 
 @compiled
@@ -77,6 +98,13 @@ def _count(rng, sites, steepest, length_mm, tables, scatter):
     return trues
 
 
+def smoothed(sinogram, scanner, ring):
+    """Scatter is smooth, so what the count of pairs leaves of noise can be blurred away."""
+    whole_turn, sigma = np.concatenate([sinogram, sinogram[:, ::-1, ::-1]]), scanner.views * _SMOOTH_DEG / 180
+    sinogram = ndimage.gaussian_filter1d(whole_turn, sigma, axis=0, mode="wrap")[: scanner.views]
+    return blur(sinogram, _SMOOTH_MM / scanner.voxel_mm, (5 if ring.septa else _SMOOTH_MM) / scanner.voxel_mm)
+
+
 def followed(rng, phantom, scanner, ring, pairs, gantry=1.0):
     """`scanner`, with this phantom's scatter as `pairs` pairs of photons give it, times what a `gantry` adds."""
     density, size, trues = np.ascontiguousarray(phantom.density, np.float32), scanner.size, 0.0
@@ -91,9 +119,5 @@ def followed(rng, phantom, scanner, ring, pairs, gantry=1.0):
     probes = np.zeros((size // 4, size, size), np.float32)
     probes[np.arange(size) // 4, np.arange(size), size // 2] = 0.25
     timing = scanner.projector.forward(scanner.field.pack(probes), np.arange(1))[0].sum(axis=1)
-    # Scatter is smooth, so what the count of pairs leaves of noise can be blurred away.
-    whole_turn, sigma = np.concatenate([counted, counted[:, ::-1, ::-1]]), scanner.views * _SMOOTH_DEG / 180
-    counted = ndimage.gaussian_filter1d(whole_turn, sigma, axis=0, mode="wrap")[: scanner.views]
-    sigmas = _SMOOTH_MM / scanner.voxel_mm, (5 if ring.septa else _SMOOTH_MM) / scanner.voxel_mm
-    shares = blur(mix(counted, timing, 1), *sigmas) * np.float32(gantry / trues)
+    shares = mix(smoothed(counted, scanner, ring), timing, 1) * np.float32(gantry / trues)
     return replace(scanner, scatter=lambda trues, *_: shares * trues.sum())

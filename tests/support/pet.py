@@ -1,11 +1,14 @@
 """PET series made from an uncorrected image and its phantom."""
 
 import copy
+import json
+from dataclasses import asdict
 
 import numpy as np
 from pydicom import uid
 from scipy import ndimage
 
+from photopeak.core import calibration
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
 from photopeak.core.pet.scanner import Scanner
@@ -13,6 +16,8 @@ from photopeak.core.simulation import examples
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Grid, Volume
+from photopeak.daemon.engines.pet_scans import Scan
+from photopeak.models.density.inference import load_model
 from tests.support.camera import STARTED, make
 from tests.support.peers import toml
 
@@ -24,6 +29,18 @@ def config(folder, **options):
     route = {"name": "pet", "match": {"Modality": "PT"}, "engine": "pet", "pet": options}
     (folder / "c.toml").write_text(toml({"node": {"data_dir": "data"}, "routes": [route]}))
     return folder / "c.toml"
+
+
+def calibrated_earlier(folder, slices, image, format_):
+    """Store a calibration of BQ_PER_ML for these slices, with the keys that a release wrote in this format."""
+    setup = Scan(slices, image).setup(load_model().sha256)
+    stored = {"setup": asdict(setup), "bq_per_ml": BQ_PER_ML, "studies": 3, "spread_percent": 1.0, "couch": None}
+    stored |= {"converged": False} if format_ == 2 else {}
+    stored |= {"method": format_, "tof_ps": None} if format_ >= 3 else {}
+    stored |= {"least_kev": None} if format_ >= 6 else {}
+    path = calibration.path_of(folder / "data/calibrations", "pet", setup)
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"format": format_} | stored))
 
 
 def values(slices):
