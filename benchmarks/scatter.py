@@ -3,6 +3,7 @@
 python -m benchmarks.scatter fit
 python -m benchmarks.scatter nema
 python -m benchmarks.scatter accuracy [CASES]
+python -m benchmarks.scatter site [CASES]
 """
 
 import copy
@@ -10,6 +11,7 @@ import json
 import sys
 from collections import defaultdict
 from dataclasses import replace
+from itertools import count, islice
 
 import numpy as np
 from scipy import optimize
@@ -17,11 +19,13 @@ from scipy import optimize
 from benchmarks.pet import by_true_density, corrected, measures, percentiles
 from benchmarks.synthesis import HELD_OUT
 from photopeak.core.arrays import blur
+from photopeak.core.pet import scatter_factor
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
 from photopeak.core.pet.scatter import Detectors, scatter_of
 from photopeak.core.simulation import pet
 from photopeak.core.simulation.anatomy import read_bodies
+from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.patients import random_physique
 from photopeak.core.simulation.phantom import Phantom
 from photopeak.core.simulation.random import log_uniform
@@ -83,14 +87,14 @@ def nema():
         )
 
 
-def random_scan(rng, bodies, kind):
+def random_scan(rng, bodies, kind, gantry=None):
     """The uncorrected image, its twin and the patient. The gantry adds an amount of scatter that no header gives."""
     septa, tof = kind == "septa", kind == "TOF"
     least_kev = rng.uniform(*(300, 425) if septa else (420, 450) if tof else (350, 445))
     resolution = np.interp(least_kev, *zip(*WINDOWS, strict=True))
     ring, phantom = Ring(70 if septa else rng.uniform(150, 260), least_kev, resolution, septa), patient(rng, bodies)
     scanner = Scanner(96, 600, rng.uniform(200, 620) if tof else None, views=48 if tof else 96)
-    scanner = followed(rng, phantom, scanner, ring, PAIRS, gantry=log_uniform(rng, 1, 2.2 if septa else 1.35))
+    scanner = followed(rng, phantom, scanner, ring, PAIRS, gantry or log_uniform(rng, 1, 2.2 if septa else 1.35))
     counts, subsets = log_uniform(rng, 3e5, 5e6), 12 if tof else int(rng.choice([12, 16, 24]))
     filter_mm, iterations = rng.uniform(4, 8), int(rng.integers(2, 4))
     protocol = pet.Protocol(counts, iterations, subsets, filter_mm, detectors=Detectors(septa, least_kev))
@@ -114,5 +118,28 @@ def accuracy(cases=30):
         print(json.dumps({"kind": kind, "method": method} | percentiles(found)))
 
 
+def site(cases=6):
+    """Scanners with 35% more scatter than their headers imply. Three scans fit its strength, and others judge that."""
+    bodies = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT]
+
+    def with_factor(scan, factor):
+        image, _, _, scanner, protocol = scan
+        timing = Timing(scanner.tof_ps is not None, scanner.tof_ps)
+        return corrected(image, scanner, detectors=replace(protocol.detectors, factor=factor), timing=timing)
+
+    for seed, kind in enumerate(("3D", "TOF"), start=93):
+        scans = (random_scan(np.random.default_rng([seed, case]), bodies, kind, 1.15 * 1.35) for case in count())
+        errors = []
+        for scan in islice(scans, scatter_factor.FEWEST_STUDIES):
+            usual, tried = (with_factor(scan, one)[0] for one in (1, scatter_factor.TRIAL))
+            errors.append(scatter_factor.errors(usual.image, tried.image, placed(scan[1], VOXEL_MM), usual.density))
+        factor = scatter_factor.best_factor(errors)
+        rows = [
+            {f"mape_with_{one}": measures(with_factor(scan, one)[1], *scan[1:3])["mape"] for one in (1, factor)}
+            for scan in islice(scans, cases)
+        ]
+        print(json.dumps({"kind": kind} | percentiles(rows)))
+
+
 if __name__ == "__main__":
-    {"fit": fit, "nema": nema, "accuracy": accuracy}[sys.argv[1]](*map(int, sys.argv[2:]))
+    {"fit": fit, "nema": nema, "accuracy": accuracy, "site": site}[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -13,6 +13,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import body_of, replaced, shows_trunk
+from photopeak.core.pet.depth import is_dark_inside
 from photopeak.core.pet.extent import measured_part, with_corners
 from photopeak.core.pet.halo import Halo, worst_halo
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
@@ -86,11 +87,7 @@ def correct_attenuation(
     wide, wide_mm = estimation.widened(turned, field_mm, heads_too=heads_too)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
     first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
-    if first.chance_corrected > 0.5:
-        raise InputError(
-            "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
-            "bright, or the air round it is blank. Send the series as the console reconstructed it without correction."
-        )
+    _check_uncorrected(wide, first, detectors)
     _check_body(first.density, field_mm, widened_head=heads_too and field_mm <= estimation.WIDEST_HEAD_FIELD_MM)
     found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, timing)
     compton = method >= Method.COMPTON
@@ -154,6 +151,16 @@ def _check(image: Volume) -> None:
         raise InputError(
             "The series has the negative values of filtered back-projection, and the model knows only iterative "
             "images. Send an OSEM reconstruction."
+        )
+
+
+def _check_uncorrected(image: Floats, first: Estimate, detectors: Detectors) -> None:
+    """The network goes mostly by the haze in the air, which a subtraction of scatter also clears."""
+    if first.chance_corrected > 0.5 and not (detectors.subtracted and is_dark_inside(image, first.density)):
+        raise InputError(
+            "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
+            "bright, or the air round it is blank. Send the series as the console reconstructs it with neither "
+            "attenuation nor scatter correction."
         )
 
 
