@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from photopeak.core.arrays import blur
+from photopeak.core.arrays import blur, radii
 from photopeak.core.dicom import enhanced_pet, pet
 from photopeak.core.pet.correction import correct
 from photopeak.core.pet.halo import worst_halo
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, scatter_of
 from photopeak.core.pet.scatter_factor import TRIAL, best_factor, errors
+from photopeak.core.pet.single_scatter import scattered_once
 from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
@@ -72,9 +73,10 @@ def test_scatter_is_traced_alike_on_any_grid_and_at_any_scale():
     assert traced(600 / 144, 1) == pytest.approx(traced(6.25, 1), rel=0.02)
 
 
-def test_nothing_scatters_where_there_is_no_body():
-    air = np.zeros((8, 96, 96), np.float32)
-    assert Scanner(96, 600).scatter_fraction(cylinder(100).activity, air) == 0
+def test_nothing_scatters_where_the_field_holds_no_body():
+    source, corners = cylinder(100).activity, np.broadcast_to(radii(96) > 50, (8, 96, 96)).astype(np.float32)
+    assert not scattered_once(source, corners, 6.25, 4, 425).any()
+    assert Scanner(96, 600).scatter_fraction(source, 0 * source) == 0
 
 
 def test_scatter_grows_with_the_body_and_falls_behind_septa_or_a_narrow_window():

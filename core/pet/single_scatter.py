@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, centred, mix, resampling_matrix
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, centred, mix, radii, resampling_matrix
 from photopeak.core.compiling import Array, compiled
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.threads import map_each
@@ -126,7 +126,8 @@ def scattered_once(activity: Floats, density: Floats, voxel_mm: float, views: in
     rings_mm = centred(int(len(density) * voxel_mm / _RING_MM) + 2, _RING_MM)
     layers_mm = rings_mm[0] + _RING_MM * np.arange(-_REACH, len(rings_mm) + _REACH + 1)
     layered, mu_per_mm = resampling_matrix(slices_mm, layers_mm, extend=True), float(water_mu_per_cm(511)) / 10
-    activity, density = mix(activity, layered, 0), mix(density, layered, 0)
+    in_field = radii(density.shape[1]) <= density.shape[1] / 2  # The corners may reach the ring.
+    activity, density = mix(activity, layered, 0), mix(density, layered, 0) * in_field
     kinds = [_coarse(one * _STEP_MM, voxel_mm, _STEP_MM) for one in (activity / voxel_mm, density * mu_per_mm)]
     pillars = np.ascontiguousarray(np.stack(kinds, axis=3), np.float32).reshape(*kinds[0].shape[:2], -1)
     places, densities = _places(density, voxel_mm)
