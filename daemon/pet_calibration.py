@@ -57,10 +57,8 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
         )
     stored = None if section is None else section.tolist()
     factor = float(np.exp(logs.mean()))
-    made = Calibration(looks[0].setup, factor, len(factors), spread, stored)
-    return replace(
-        made, tof_ps=looks[0].tof_ps, least_kev=detectors.least_kev, scatter_factor=detectors.factor
-    ), factors
+    made = Calibration(looks[0].setup, factor, len(factors), spread, stored, tof_ps=looks[0].tof_ps)
+    return replace(made, least_kev=detectors.least_kev, scatter_factor=detectors.factor), factors
 
 
 def _look(request: Request) -> _Look:
