@@ -146,7 +146,7 @@ class Traced:
 
 
 def scatter_of(detectors: Detectors) -> Compton | Traced:
-    """Behind septa much of it arises in the septa themselves, so little is gained by tracing it through the body."""
+    """Behind septa the patient explains under half of it, so it is not traced through the body."""
     rough, kev, share = Compton.of(detectors), detectors.window_kev, detectors.over_ideal
     if detectors.septa or not share:
         return rough

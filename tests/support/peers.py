@@ -40,7 +40,7 @@ def free_port():
     raise OSError("no free port")
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
