@@ -65,12 +65,12 @@ def fit(patients=8):
         errors = (np.abs(model.total(one, survival, VOXEL_MM) - truth) * by for one, survival, truth, by in scans)
         return 100 * float(np.mean([one[..., SERIES].sum() for one in errors]))
 
-    start = np.log((1, 0.2, 80))
+    start, bounds = np.log((1, 0.2, 80)), np.log([(0.5, 2), (0.01, 1), (20, 500)])
     options = {"xatol": 0.01, "fatol": 0.005, "initial_simplex": start + 0.2 * np.eye(4, 3, -1)}
     for window in WINDOWS:
         model = scatter_of(Detectors(False, window[0]))
         scans = [sinograms(one, Ring(190, *window), model) for one in phantoms]
-        best = optimize.minimize(error, start, (model, scans), "Nelder-Mead", options=options)
+        best = optimize.minimize(error, start, (model, scans), "Nelder-Mead", bounds=bounds, options=options)
         figures = np.exp(best.x).round(3).tolist()
         print(json.dumps({"kev": window[0], "figures": figures, "error": round(best.fun, 1)}))
 
