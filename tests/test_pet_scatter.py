@@ -47,7 +47,7 @@ def test_each_model_of_scatter_is_nearer_that_of_real_photons_than_the_one_befor
     sinogram, scatter = real.detect(patient.activity, survival)
     even = EvenFraction(float(scatter[middle].sum() / sinogram[middle].sum()), 18 if ring.septa else 50)
     said = Detectors(ring.septa, ring.least_kev)
-    newest = replace(scanner, scatter=scatter_of(said)).with_body(patient.activity, patient.density).scatter
+    newest = replace(scanner, scatter=scatter_of(said)).with_body(patient.activity, patient.density, survival).scatter
     traced, blurred, evenly = (
         np.abs(blur(one(sinogram - scatter, survival, 6.25) - scatter, 3, 3))[middle].sum() / scatter[middle].sum()
         for one in (newest, Compton.of(said), even)

@@ -63,7 +63,7 @@ class _Equation:
         scatter = scanner.scatter(seen, self.survival, scanner.voxel_mm)
         scatter *= seen.sum() / (seen.sum() + scatter.sum())  # What was seen is more than the true pairs.
         activity = scanner.reconstruct(seen, 1, subsets, self.survival, scatter)
-        self._pillars, self.scanner = scanner.field.pack(activity), scanner.with_body(activity, density)
+        self._pillars, self.scanner = scanner.field.pack(activity), scanner.with_body(activity, density, self.survival)
         self._floor = np.float32(0.01) * seen.mean(axis=(0, 1, 2)) + np.float32(1e-20)
         self._seen = seen + self._floor
 
@@ -209,7 +209,8 @@ def correct_to(uncorrected: Floats, activity: Floats, density: Floats, scanner: 
     """For an activity that was found another way."""
     again = []
     for slab, kept in _slabs(len(activity), scanner):
-        traced = scanner.with_body(activity[slab], density[slab])
-        again.append(scanner.imaged(traced.detect(activity[slab], scanner.survival(density[slab]))[0])[kept])
+        survival = scanner.survival(density[slab])
+        traced = scanner.with_body(activity[slab], density[slab], survival)
+        again.append(scanner.imaged(traced.detect(activity[slab], survival)[0])[kept])
     misfit = _misfit_percent(uncorrected, np.concatenate(again), density)
     return Correction(correction_field(uncorrected, activity), misfit)

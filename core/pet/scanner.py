@@ -70,11 +70,10 @@ class Scanner:
         scatter = self.scatter(trues, survival, self.voxel_mm)
         return np.add(trues, scatter, out=trues), scatter
 
-    def with_body(self, activity: Floats, density: Floats) -> Scanner:
+    def with_body(self, activity: Floats, density: Floats, survival: Floats) -> Scanner:
         """With its scatter traced through this body. That then follows small changes of activity at little cost."""
         if not isinstance(model := self.scatter, Traced):
             return self
-        survival = self.survival(density)
         traced = model.total(model.singles(activity, density, self.voxel_mm, self.views), survival, self.voxel_mm)
         rough = replace(self, tof_ps=None).detect(activity, survival)[1]
         shape = traced / (rough + np.float32(1e-3) * rough.mean(axis=(0, 1, 2)) + np.float32(1e-20))
@@ -87,8 +86,9 @@ class Scanner:
 
     def scatter_fraction(self, activity: Floats, density: Floats) -> float:
         """The share of all its counts that are scattered, which a few views give well enough."""
-        quick = replace(self, tof_ps=None, views=6).with_body(activity, density)
-        sinogram, scatter = quick.detect(activity, quick.survival(density))
+        quick = replace(self, tof_ps=None, views=6)
+        survival = quick.survival(density)
+        sinogram, scatter = quick.with_body(activity, density, survival).detect(activity, survival)
         return float(scatter.sum(dtype=np.float64) / sinogram.sum(dtype=np.float64))
 
     def reconstruct(

@@ -38,7 +38,8 @@ class Protocol:
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
     """The image [z, y, x] that `scanner` makes of a phantom on its grid, in the units of the phantom's activity."""
     survival = scanner.survival(phantom.density)
-    expected, scatter = scanner.with_body(phantom.activity, phantom.density).detect(phantom.activity, survival)
+    traced = scanner.with_body(phantom.activity, phantom.density, survival)
+    expected, scatter = traced.detect(phantom.activity, survival)
     if blurred := protocol.detector_fwhm_mm / FWHM_PER_SIGMA / scanner.voxel_mm:
         expected, survival = (blur(one, blurred, blurred) for one in (expected, survival))
     per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()

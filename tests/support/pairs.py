@@ -47,8 +47,8 @@ def line_source(slices):
 
 def nema_percent(scanner, source):
     """The share of the counts that are scattered, within 12 cm of the axis and 7.5 cm of the middle."""
-    scanner, middle = scanner.with_body(source.activity, source.density), np.abs(centred(len(source.density))) < 12
-    counts, scatter = scanner.detect(source.activity, scanner.survival(source.density))
+    survival, middle = scanner.survival(source.density), np.abs(centred(len(source.density))) < 12
+    counts, scatter = scanner.with_body(source.activity, source.density, survival).detect(source.activity, survival)
     return 100 * float(scatter[:, :, 29:67, middle].sum() / counts[:, :, 29:67, middle].sum())
 
 
