@@ -20,24 +20,47 @@ _ONE, _HALF, _ZERO = np.float32(1), np.float32(0.5), np.float32(0)
 _PER_UNIT = np.float32(1 / OPAQUE_TO_CLEAR)
 
 
-@inlined
-def _footprint(x: Any, y: Any, sin: Any, cos: Any, profile: Array, plane_count: int, bin_count: int) -> Any:
-    """A pillar's first plane and bin, and its weights on that and the next of each."""
-    across = y * sin - x * cos + np.float32(bin_count - 1) * _HALF
-    first_bin = min(max(int(across), 0), bin_count - 2)
+@compiled
+def footprints(positions: Array, angle: float, profile: Array, plane_count: int, bin_count: int) -> tuple[Array, Array]:
+    """Each pillar's first row of the flattened [plane, bin], and its weights [4, pillar].
+
+    Those are on that bin and the next, in that plane and the next. A loop of their own lets them be vectorised.
+    """
+    sin, cos = np.float32(np.sin(angle)), np.float32(np.cos(angle))
+    rows, weights = np.empty(len(positions), np.int32), np.empty((4, len(positions)), np.float32)
     # Voxels this wide tile the detector exactly at every angle, which linear weights do not.
     width = max(abs(sin), abs(cos))
-    next_bin = min(max((across - np.float32(first_bin) - _HALF) / width + _HALF, _ZERO), _ONE)
+    for i in range(len(positions)):
+        across = positions[i, 1] * sin - positions[i, 0] * cos + np.float32(bin_count - 1) * _HALF
+        rows[i] = _clipped(across, bin_count - 2)
+        weights[1, i] = min(max((across - np.float32(rows[i]) - _HALF) / width + _HALF, _ZERO), _ONE)
+        weights[0, i] = _ONE - weights[1, i]
+    if plane_count == 1 and (profile[:, 1] == 1).all():
+        weights[2:] = 0
+        return rows, weights
+    for i in range(len(positions)):
+        depth = positions[i, 0] * sin + positions[i, 1] * cos + np.float32(len(profile) - 1) * _HALF
+        row = _clipped(depth, len(profile) - 2)
+        beyond, here, there = depth - np.float32(row), np.uint32(row), np.uint32(row + 1)
+        plane = profile[here, 0] + beyond * (profile[there, 0] - profile[here, 0])
+        gain = profile[here, 1] + beyond * (profile[there, 1] - profile[here, 1])
+        first_plane = _clipped(plane, plane_count - 2)
+        rows[i] += first_plane * np.int32(bin_count)
+        far, first_bin, next_bin = gain * (plane - np.float32(first_plane)), weights[0, i], weights[1, i]
+        weights[0, i], weights[1, i] = (gain - far) * first_bin, (gain - far) * next_bin
+        weights[2, i], weights[3, i] = far * first_bin, far * next_bin
+    return rows, weights
 
-    depth = x * sin + y * cos + np.float32(len(profile) - 1) * _HALF
-    row = min(max(int(depth), 0), len(profile) - 2)
-    beyond = depth - np.float32(row)
-    plane = profile[row, 0] + beyond * (profile[row + 1, 0] - profile[row, 0])
-    gain = profile[row, 1] + beyond * (profile[row + 1, 1] - profile[row, 1])
-    first_plane = max(min(int(plane), plane_count - 2), 0)
-    far = gain * (plane - np.float32(first_plane))
-    near = gain - far
-    return first_plane, first_bin, near - near * next_bin, near * next_bin, far - far * next_bin, far * next_bin
+
+@inlined
+def _clipped(place: Any, last: int) -> Any:
+    return np.int32(max(min(place, np.float32(last)), _ZERO))
+
+
+@inlined
+def _corners(row: Any, bin_count: int) -> Any:
+    """Signed indices would stop the loops that use them from being vectorised."""
+    return np.uint64(row), np.uint64(row + 1), np.uint64(row + bin_count), np.uint64(row + bin_count + 1)
 
 
 @compiled
@@ -45,28 +68,27 @@ def spread(
     pillars: Array, positions: Array, angle: float, profile: Array, transmission: Array | None, planes: Array
 ) -> None:
     """Add one view of `pillars` to `planes`."""
-    sin, cos = np.float32(np.sin(angle)), np.float32(np.cos(angle))
-    plane_count, bin_count, _ = planes.shape
-    for i in range(len(pillars)):
-        p, b, w00, w01, w10, w11 = _footprint(
-            positions[i, 0], positions[i, 1], sin, cos, profile, plane_count, bin_count
-        )
-        q, c, j = np.uint64(p + 1), np.uint64(b + 1), np.uint64(i)
-        p, b = np.uint64(p), np.uint64(b)
-        if plane_count == 1 and transmission is None:
+    plane_count, bin_count, length = planes.shape
+    (rows, weights), flat = footprints(positions, angle, profile, plane_count, bin_count), planes.reshape(-1, length)
+    if plane_count == 1 and transmission is None:
+        for i in range(len(pillars)):
+            (a, b, _, _), on_a, on_b = _corners(rows[i], bin_count), weights[0, i], weights[1, i]
             for z in range(pillars.shape[1]):
-                value = pillars[j, z]
-                planes[0, b, z] += w00 * value
-                planes[0, c, z] += w01 * value
-            continue
+                value = pillars[i, z]
+                flat[a, z] += on_a * value
+                flat[b, z] += on_b * value
+        return
+    for i in range(len(pillars)):
+        a, b, c, d = _corners(rows[i], bin_count)
+        on_a, on_b, on_c, on_d = weights[0, i], weights[1, i], weights[2, i], weights[3, i]
         for z in range(pillars.shape[1]):
-            value = pillars[j, z]
+            value = pillars[i, z]
             if transmission is not None:
-                value *= np.float32(transmission[j, z]) * _PER_UNIT
-            planes[p, b, z] += w00 * value
-            planes[p, c, z] += w01 * value
-            planes[q, b, z] += w10 * value
-            planes[q, c, z] += w11 * value
+                value *= np.float32(transmission[i, z]) * _PER_UNIT
+            flat[a, z] += on_a * value
+            flat[b, z] += on_b * value
+            flat[c, z] += on_c * value
+            flat[d, z] += on_d * value
 
 
 @compiled
@@ -74,23 +96,22 @@ def gather(
     pillars: Array, positions: Array, angle: float, profile: Array, transmission: Array | None, planes: Array
 ) -> None:
     """The adjoint of `spread`: add `planes` to `pillars`."""
-    sin, cos = np.float32(np.sin(angle)), np.float32(np.cos(angle))
-    plane_count, bin_count, _ = planes.shape
-    for i in range(len(pillars)):
-        p, b, w00, w01, w10, w11 = _footprint(
-            positions[i, 0], positions[i, 1], sin, cos, profile, plane_count, bin_count
-        )
-        q, c, j = np.uint64(p + 1), np.uint64(b + 1), np.uint64(i)
-        p, b = np.uint64(p), np.uint64(b)
-        if plane_count == 1 and transmission is None:
+    plane_count, bin_count, length = planes.shape
+    (rows, weights), flat = footprints(positions, angle, profile, plane_count, bin_count), planes.reshape(-1, length)
+    if plane_count == 1 and transmission is None:
+        for i in range(len(pillars)):
+            (a, b, _, _), on_a, on_b = _corners(rows[i], bin_count), weights[0, i], weights[1, i]
             for z in range(pillars.shape[1]):
-                pillars[j, z] += w00 * planes[0, b, z] + w01 * planes[0, c, z]
-            continue
+                pillars[i, z] += on_a * flat[a, z] + on_b * flat[b, z]
+        return
+    for i in range(len(pillars)):
+        a, b, c, d = _corners(rows[i], bin_count)
+        on_a, on_b, on_c, on_d = weights[0, i], weights[1, i], weights[2, i], weights[3, i]
         for z in range(pillars.shape[1]):
-            value = w00 * planes[p, b, z] + w01 * planes[p, c, z] + w10 * planes[q, b, z] + w11 * planes[q, c, z]
+            value = on_a * flat[a, z] + on_b * flat[b, z] + on_c * flat[c, z] + on_d * flat[d, z]
             if transmission is not None:
-                value *= np.float32(transmission[j, z]) * _PER_UNIT
-            pillars[j, z] += value
+                value *= np.float32(transmission[i, z]) * _PER_UNIT
+            pillars[i, z] += value
 
 
 @compiled
@@ -151,18 +172,3 @@ def accumulate(planes: Array) -> None:
             own = plane[i]
             plane[i] = beyond[i] + _HALF * own
             beyond[i] += own
-
-
-@compiled
-def footprints(positions: Array, angle: float, profile: Array, plane_count: int, bin_count: int) -> tuple[Array, Array]:
-    """The weights of `spread` as a table [pillar, 4], with the rows of the flattened [plane, bin] that they go to."""
-    sin, cos = np.float32(np.sin(angle)), np.float32(np.cos(angle))
-    rows, weights = np.empty((len(positions), 4), np.int64), np.empty((len(positions), 4), np.float32)
-    for i in range(len(positions)):
-        p, b, w00, w01, w10, w11 = _footprint(
-            positions[i, 0], positions[i, 1], sin, cos, profile, plane_count, bin_count
-        )
-        first = p * bin_count + b
-        rows[i] = (first, first + 1, first + bin_count, first + bin_count + 1)
-        weights[i] = (w00, w01, w10, w11)
-    return rows, weights

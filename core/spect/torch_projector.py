@@ -33,8 +33,8 @@ class TorchProjector:
             kernels.footprints(positions, float(angle), profile, planes, self._bins)
             for angle, profile in zip(angles, profiles, strict=True)
         ]
-        rows, weights = (self._tensor(np.stack(table)) for table in zip(*tables, strict=True))
-        return rows, weights
+        firsts, weights = map(np.stack, zip(*tables, strict=True))
+        return self._tensor(firsts[..., None] + [0, 1, self._bins, self._bins + 1]), self._tensor(weights.mT.copy())
 
     def _batches(self, count: int, rows: int) -> tuple[Tensor, ...]:
         return torch.arange(count, device=self._device).split(max(1, _BATCH_VOXELS // (self._bins**2 * rows)))
