@@ -23,6 +23,7 @@ from photopeak.core.pet import scatter_factor
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
 from photopeak.core.pet.scatter import Detectors, scatter_of
+from photopeak.core.pet.single_scatter import RESOLUTIONS
 from photopeak.core.simulation import pet
 from photopeak.core.simulation.anatomy import read_bodies
 from photopeak.core.simulation.examples import placed
@@ -33,8 +34,6 @@ from photopeak.core.simulation.uptake import random_uptake
 from tests.support.data import shared
 from tests.support.pairs import PUBLISHED, Ring, followed, line_source, nema_percent, smoothed
 
-WINDOWS = ((300, 20), (375, 17), (425, 13), (450, 11))
-"""The lower limit in keV, and the energy resolution in % of the crystals that it is used with."""
 LONG, SERIES = (96, 96, 96), slice(16, 80)
 """A patient goes on past both ends of the series."""
 PAIRS = 40_000_000
@@ -67,7 +66,7 @@ def fit(patients=8):
 
     start, bounds = np.log((1, 0.2, 80)), np.log([(0.5, 2), (0.01, 1), (20, 500)])
     options = {"xatol": 0.01, "fatol": 0.005, "initial_simplex": start + 0.2 * np.eye(4, 3, -1)}
-    for window in WINDOWS:
+    for window in zip(*RESOLUTIONS, strict=True):
         model = scatter_of(Detectors(False, window[0]))
         scans = [sinograms(one, Ring(190, *window), model) for one in phantoms]
         best = optimize.minimize(error, start, (model, scans), "Nelder-Mead", bounds=bounds, options=options)
@@ -91,7 +90,7 @@ def random_scan(rng, bodies, kind, gantry=None):
     """The uncorrected image, its twin and the patient. The gantry adds an amount of scatter that no header gives."""
     septa, tof = kind == "septa", kind == "TOF"
     least_kev = rng.uniform(*(300, 425) if septa else (420, 450) if tof else (350, 445))
-    resolution = np.interp(least_kev, *zip(*WINDOWS, strict=True))
+    resolution = np.interp(least_kev, *RESOLUTIONS)
     ring, phantom = Ring(70 if septa else rng.uniform(150, 260), least_kev, resolution, septa), patient(rng, bodies)
     scanner = Scanner(96, 600, rng.uniform(200, 620) if tof else None, views=48 if tof else 96)
     scanner = followed(rng, phantom, scanner, ring, PAIRS, gantry or log_uniform(rng, 1, 2.2 if septa else 1.35))

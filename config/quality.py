@@ -32,6 +32,10 @@ FIGURES = {
     "synthesis_error": Figure("Synthesis error on withheld views", "%", "synthesis", flag=35),
     "resimulation_error": Figure("Misfit of the re-simulated input", "%", "fit", flag=12, hold=25),
     "halo": Figure("Tissue blacked out round a hot source", "%", "halo", flag=5),
+    "outline_counts": Figure(
+        "Counts a slice that show the body's outline", "{counts}", "counts", flag=30_000, hold=10_000, low_is_bad=True
+    ),
+    "scatter_mismatch": Figure("The image's scatter against the header's", "%", "scatter", hold=90),
     "tof_mismatch": Figure("The image's time of flight against the header's", "%", "TOF", hold=75),
     "mass_of_weight": Figure("Mass in view against the patient's weight", "%", "mass", flag=115, hold=160),
     "activity_of_dose": Figure("Activity in view against the injected dose", "%", "activity", flag=105, hold=140),

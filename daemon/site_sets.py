@@ -86,11 +86,11 @@ def _spect_cases(request: Request) -> Iterator[Case]:
 
 
 def _corrected(request: Request, scan: Scan) -> Corrected:
-    """As by the engine. Fine-tuning leaves the first network alone, so what that refuses now, it always will."""
+    """As by the engine. Fine-tuning leaves the screen and the first network alone, so what they refuse, they will."""
     timing = scan.timing(request.settings.equipment, request.route.pet)
     done = engine.correct(scan, PetOptions(), None, timing, pet.detectors(scan.header), no_progress)
     findings = judge(engine.fit_figures(scan, done), request.route.quality)
-    if reason := why_held(one for one in findings if one.name == "tof_mismatch"):
+    if reason := why_held(one for one in findings if one.name in ("tof_mismatch", "scatter_mismatch")):
         raise InputError(reason)
     return done
 

@@ -1,4 +1,4 @@
-"""The small U-Net that both models are built on."""
+"""The small U-Net that the view and density models are built on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class _Layer(nn.Sequential):
+class Layer(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         super().__init__(
             nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False), nn.BatchNorm2d(outputs)
@@ -31,7 +31,7 @@ class _Block(nn.Module):
 
     def __init__(self, width: int, depth: int, reach: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(*(_Layer(width, width) for _ in range(depth)))
+        self.layers = nn.Sequential(*(Layer(width, width) for _ in range(depth)))
         self.across = nn.Conv2d(width, width, (3, 1), 1, (reach, 0), (reach, 1), bias=False) if reach else None
         if self.across is not None:
             nn.init.zeros_(self.across.weight)
@@ -64,7 +64,7 @@ class UNet(nn.Module):
     def __init__(self, inputs: int, outputs: int, widths: Sequence[int], scalars: int = 0, solid: bool = False) -> None:
         super().__init__()
         self.down = nn.ModuleList(
-            nn.Sequential(_Layer(finer, width, kernel=2, stride=2), _Block(width, 2, solid * level))
+            nn.Sequential(Layer(finer, width, kernel=2, stride=2), _Block(width, 2, solid * level))
             for level, (finer, width) in enumerate(pairwise([inputs, *widths]), start=1)
         )
         self.context = nn.Linear(widths[-1], widths[-1] + scalars) if scalars else None

@@ -1,8 +1,11 @@
 import copy
+import hashlib
+import pickle
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from photopeak import models
 from photopeak.core.dicom import simulated
 from photopeak.core.simulation import examples
 from tests.support import camera
@@ -37,6 +40,28 @@ def _pet_slices(fdg):
 @pytest.fixture
 def pet_slices(_pet_slices):
     return copy.deepcopy(_pet_slices)
+
+
+@pytest.fixture(scope="session")
+def _remembered():
+    return {}
+
+
+@pytest.fixture
+def corrections(_remembered, monkeypatch):
+    """The options of each correction that the engine asks for. Most tests send one image, so results are kept."""
+    real, asked = models.correct_attenuation, []
+
+    def correct(image, *, progress, **options):
+        asked.append(options)
+        if options["weights_path"]:
+            return real(image, **options)
+        if (key := hashlib.sha256(pickle.dumps((image.values, image.affine, options))).digest()) not in _remembered:
+            _remembered[key] = real(image, **options)
+        return _remembered[key]
+
+    monkeypatch.setattr(models, "correct_attenuation", correct)
+    return asked
 
 
 @pytest.fixture

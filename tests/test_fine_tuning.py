@@ -18,7 +18,7 @@ from photopeak.models.density import task as density_task
 from photopeak.models.density.task import DENSITY
 from tests.support import camera
 from tests.support.peers import toml
-from tests.support.pet import corrected, ct, scanned_at, tagged, uncorrected
+from tests.support.pet import corrected, ct, imaged, scanned_at, tagged, uncorrected
 from tests.support.running import cli, results, spect_config
 
 TRUTH = camera.windows(scale=1.0)[camera.PEAK]
@@ -90,8 +90,8 @@ def scattered(scanned):
 
 def test_a_pet_case_has_the_timing_and_scatter_that_its_header_and_the_config_state(tmp_path):
     timed = scanned_at(215)
-    for study in "ab":
-        slices = tagged(uncorrected(timed, study), ManufacturerModelName="Acme", ReconstructionMethod="OSEM TOF")
+    for study, image in (("a", timed[0]), ("b", imaged(timed[1], 215, scatter=True))):
+        slices = tagged(uncorrected([image], study), ManufacturerModelName="Acme", ReconstructionMethod="OSEM TOF")
         slices = tagged(slices, CorrectedImage=["DECY", "SCAT"]) if study == "b" else slices
         camera.save(tmp_path / "scans", *tagged([*slices, *ct(timed, study)], PatientID=study))
     (tmp_path / "c.toml").write_text(toml({"pet_scanners": {"ours": {"model": "Acme", "tof_ps": 230}}}))

@@ -16,6 +16,8 @@ from tests.support.heads import head_scan, random_head
 from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, tagged, uncorrected, values
 from tests.support.running import process, record, refusal
 
+pytestmark = pytest.mark.usefixtures("corrections")
+
 
 def cut(image, field_mm):
     margin = (image.shape[1] - round(field_mm / VOXEL_MM)) // 2

@@ -38,7 +38,7 @@ def test_simulation_and_training_need_no_dicom_or_service_library():
     absent = ["pydicom", "highdicom", "pynetdicom", "pydantic", "structlog", "nibabel", "typer", "rich", "matplotlib"]
     absent += ["threadpoolctl"]
     modules = "photopeak.core.simulation.sets, photopeak.models.training, "
-    modules += "photopeak.models.views.task, photopeak.models.density.task"
+    modules += "photopeak.models.views.task, photopeak.models.density.task, photopeak.models.screen.task"
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {modules}"
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -16,6 +16,8 @@ from photopeak.models import synthesize_views, training, weights
 from photopeak.models.baselines import paper_unet
 from photopeak.models.density import inference as density
 from photopeak.models.optimiser import Optimiser
+from photopeak.models.screen.inference import load_screen
+from photopeak.models.screen.network import Screen
 from photopeak.models.views import inference as views
 from photopeak.models.views.task import VIEWS
 from tests.support import camera
@@ -85,9 +87,9 @@ def test_the_real_bed_scores_well():
     assert max(abs(thirty["bias"]), abs(fifteen["bias"])) < 1
 
 
-@pytest.mark.parametrize("model", [views, density])
-def test_each_model_card_describes_the_shipped_weights(model):
-    shipped = model.load_model()
+@pytest.mark.parametrize("load", [views.load_model, density.load_model, load_screen])
+def test_each_model_card_describes_the_shipped_weights(load):
+    shipped = load()
     card = (weights.SHIPPED / f"{shipped.name}.md").read_text()
     record = weights.read(weights.SHIPPED / f"{shipped.name}.safetensors")[1]
     assert shipped.sha256 in card
@@ -105,28 +107,36 @@ def test_the_wrong_weights_are_refused(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def sets(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sets")
-    for kind in ("spect", "pet"):
-        assert (
-            cli("simulate", kind, "--anatomy", shared("data/anatomy"), "--out", folder / kind, "--cases", 3).code == 0
-        )
+def anatomy(tmp_path_factory):
+    """Two bodies, which are far quicker to read than twelve."""
+    folder = tmp_path_factory.mktemp("anatomy")
+    shutil.copy(shared("data/anatomy/labels.json"), folder)
+    for name in ("cptac_chest", "ts_example"):
+        shutil.copytree(shared("data/anatomy") / name, folder / name)
     return folder
 
 
-def test_simulation_is_seeded_and_resumes(sets):
+@pytest.fixture(scope="module")
+def sets(tmp_path_factory, anatomy):
+    folder = tmp_path_factory.mktemp("sets")
+    for kind, cases in (("spect", 3), ("pet", 3), ("screen", 2)):
+        assert cli("simulate", kind, "--anatomy", anatomy, "--out", folder / kind, "--cases", cases).code == 0
+    return folder
+
+
+def test_simulation_is_seeded_and_resumes(sets, anatomy):
     path = sets / "pet/training-000002.safetensors"
     before = path.read_bytes()
     path.unlink()
-    command = ("simulate", "pet", "--anatomy", shared("data/anatomy"), "--out", sets / "pet", "--cases", 3)
+    command = ("simulate", "pet", "--anatomy", anatomy, "--out", sets / "pet", "--cases", 3)
     assert cli(*command).code == 0
     assert path.read_bytes() == before
     cli(*command, "--seed", 1).refused("other settings")
 
 
-def test_a_monte_carlo_case_shows_the_same_patient(sets, tmp_path, monkeypatch):
+def test_a_monte_carlo_case_shows_the_same_patient(sets, anatomy, tmp_path, monkeypatch):
     monkeypatch.setattr(spect, "_PHOTONS", 30_000)
-    simulate("spect", shared("data/anatomy"), tmp_path, cases=2, monte_carlo_every=2)
+    simulate("spect", anatomy, tmp_path, cases=2, monte_carlo_every=2)
     slow, quick = (
         read_case(one / "training-000001.safetensors")["views"][:, 12:] for one in (tmp_path, sets / "spect")
     )
@@ -138,6 +148,13 @@ def test_trained_weights_load(sets, tmp_path):
     assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rounds", 1, "--batch", 1).code == 0
     assert density.load_model(tmp_path / "w").sha256 != density.load_model().sha256
     assert weights.read(tmp_path / "w")[1].items() >= {"batch": 1, "step": 1}.items()
+
+
+def test_the_screen_learns_from_simulation_only(sets, tmp_path):
+    train = ("train", "screen", "--out", tmp_path / "w", "--rounds", 2, "--data")
+    cli(*train, tmp_path).refused("simulate screen")
+    assert cli(*train, sets / "screen").code == 0
+    assert weights.load("screen", Screen, tmp_path / "w").sha256 != load_screen().sha256
 
 
 def test_cases_that_are_added_during_a_run_join_it(sets, tmp_path, monkeypatch):

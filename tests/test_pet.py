@@ -7,12 +7,10 @@ import pydicom
 import pytest
 from scipy import ndimage
 
-from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet import correction_evidence
 from photopeak.core.dicom.suv import suv_max
-from photopeak.core.errors import InputError
 from photopeak.core.pet.scanner import Scanner, Timing
-from photopeak.core.pet.scatter import Detectors, scatter_of
+from photopeak.core.pet.scatter import Detectors
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
@@ -21,7 +19,7 @@ from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import read_uncorrected
 from photopeak.daemon.inputs import gather
 from photopeak.models import correct_attenuation
-from tests.support import camera, validation
+from tests.support import validation
 from tests.support.camera import make
 from tests.support.data import shared
 from tests.support.pet import percent_error
@@ -52,24 +50,6 @@ def test_the_number_of_updates_is_seen_in_the_image(iterations, subsets):
     phantom = torso((20, 96, 96), 6.25, fdg=True)
     image = scan(np.random.default_rng(0), phantom, Scanner(96, 600), Protocol(1e6, iterations, subsets))
     assert 0.67 < correct_attenuation(examples.placed(image, 6.25)).scanner.updates / (iterations * subsets) < 1.5
-
-
-def test_a_corrected_image_under_an_uncorrected_header_is_refused(tmp_path):
-    image = examples.fdg_scan(slices=24, corrected=True)[0]
-    refusal(tmp_path, *simulated.pet_slices("s", "NAC", image, camera.STARTED)).refused("looks attenuation-corrected")
-
-
-def test_blank_air_is_no_sign_of_correction_if_the_header_says_that_scatter_was_subtracted():
-    phantom, said = torso((16, 96, 96), 6.25, fdg=True), Detectors(subtracted=True)
-    scanner, timing = Scanner(96, 600, 500, scatter_of(said), views=48), Timing(True, 500)
-    image, twin = (
-        examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12, corrected=one)), 6.25)
-        for one in (False, True)
-    )
-    assert percent_error(correct_attenuation(image, detectors=said, timing=timing).image.values, phantom) < 12
-    for volume, detectors in ((image, Detectors()), (twin, said)):
-        with pytest.raises(InputError, match="looks attenuation-corrected"):
-            correct_attenuation(volume, detectors=detectors, timing=timing)
 
 
 @pytest.mark.parametrize(
@@ -187,14 +167,6 @@ def test_a_lesion_in_the_corner_of_a_square_image_is_not_erased(short, tof_ps):
 @pytest.mark.parametrize("name", ["pet-phantoms/ge-iq-uniform", "pet-phantoms/siemens-mct-earl", "pet-acrin042/ac"])
 def test_real_corrected_series_are_refused(tmp_path, name):
     cli("process", shared("data") / name, "--out", tmp_path).refused("already attenuation-corrected")
-
-
-def test_a_real_corrected_series_is_refused_even_with_its_tags_wrong(tmp_path):
-    slices = [pydicom.dcmread(path) for path in shared("data/pet-acrin042/ac").iterdir()]
-    for one in slices:
-        one.remove_private_tags()
-        one.CorrectedImage, one.AttenuationCorrectionMethod = ["DECY", "SCAT"], None
-    refusal(tmp_path, *slices).refused("looks attenuation-corrected")
 
 
 def test_suv_of_the_reference_objects():

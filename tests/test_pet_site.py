@@ -35,6 +35,8 @@ from tests.support.pet import (
 )
 from tests.support.running import cli, inspect, process, record, refusal, results
 
+pytestmark = pytest.mark.usefixtures("corrections")
+
 
 def test_enhanced_pet_gives_what_its_classic_slices_give(tmp_path, short):
     classic = uncorrected(short, "e")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from photopeak.core.arrays import radii
 from photopeak.core.pet.scanner import VOXEL_MM
 from photopeak.core.simulation import disease, physique
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
@@ -19,8 +20,9 @@ def bodies():
     return {body.name: body for body in read_bodies(shared("data/anatomy"))}
 
 
-def test_a_layer_that_grows_moves_only_what_lies_outside_it():
-    radius = np.hypot(*np.ogrid[-47.5:48, -47.5:48])[None].astype(np.float32)
+@pytest.mark.parametrize("size", [95, 96])
+def test_a_layer_that_grows_moves_only_what_lies_outside_it(size):
+    radius = radii(size)[None]
     layer = ((radius > 15) & (radius < 20)).astype(np.float32)
     was = physique._swollen(radius[..., None], layer)[..., 0]
     assert (was < 14).sum() == pytest.approx((radius < 14).sum(), rel=0.04)

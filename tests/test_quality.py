@@ -68,9 +68,9 @@ def test_a_body_heavier_than_the_patient_is_held(tmp_path, pet_slices):
     refusal(tmp_path, *pet_slices).refused("Mass in view")
 
 
-def test_an_image_that_no_scanner_could_make_is_flagged(tmp_path, fdg):
-    bands = np.where(np.arange(96) // 6 % 2, 1, 0.02).astype(np.float32)
-    image = Volume(fdg[0].values * bands * bands[:, None], fdg[0].affine)
+def test_an_image_that_no_scanner_could_make_is_flagged(tmp_path, short):
+    bands = np.where(np.arange(96) // 10 % 2, 1, 0.1).astype(np.float32)
+    image = Volume(short[0].values * bands, short[0].affine)
     camera.save(tmp_path / "in", *simulated.pet_slices("s", "NAC", image, camera.STARTED))
     ran = cli("process", tmp_path / "in", "--out", tmp_path / "out")
     assert "Misfit of the re-simulated input" in ran.out + ran.err

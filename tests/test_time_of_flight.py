@@ -17,6 +17,8 @@ from tests.support.peers import toml
 from tests.support.pet import corrected, enhanced, percent_error, scanned_at, tagged, uncorrected
 from tests.support.running import cli, process, record, refusal, results
 
+pytestmark = pytest.mark.usefixtures("corrections")
+
 
 @pytest.fixture(scope="module")
 def timed():

@@ -23,7 +23,7 @@ _RING_MM, _REACH = 37.5, 6
 _FARTHER_LOSS = 1.08
 """A photon that has lost energy is attenuated this much more."""
 _COSINES = 500
-_RESOLUTIONS = (300, 375, 425, 450), (20, 17, 13, 11)
+RESOLUTIONS = (300, 375, 425, 450), (20, 17, 13, 11)
 """Lower limits of the energy window in keV, and the energy resolution in % of the crystals that they are used with."""
 
 
@@ -66,7 +66,7 @@ def _join_legs(starts: Array, ends: Array, directions: Array, chances: Array, co
 def _chances(least_kev: float) -> Floats:
     """By 1 - cosine: the chance per steradian that a photon is turned so far (Klein and Nishina), and is counted."""
     cosine = 1 - np.arange(2 * _COSINES + 1) / _COSINES
-    energy, sigma = 1 / (2 - cosine), np.interp(least_kev, *_RESOLUTIONS) / 100 / FWHM_PER_SIGMA
+    energy, sigma = 1 / (2 - cosine), np.interp(least_kev, *RESOLUTIONS) / 100 / FWHM_PER_SIGMA
     turned = energy**2 * (energy + 1 / energy - 1 + cosine**2)
     counted = special.ndtr((energy - least_kev / 511) / sigma)
     chances = turned / (2 * np.pi * np.trapezoid(turned, dx=1 / _COSINES)) * counted / counted[0]

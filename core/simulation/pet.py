@@ -37,6 +37,12 @@ class Protocol:
 
 def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> Floats:
     """The image [z, y, x] that `scanner` makes of a phantom on its grid, in the units of the phantom's activity."""
+    counts, *corrections = acquired(rng, phantom, scanner, protocol)
+    return reconstructed(counts, scanner, protocol, *corrections if protocol.corrected else ())
+
+
+def acquired(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> tuple[Floats, Floats, Floats]:
+    """The counts on each line, its chance of survival, and its expected scatter."""
     survival = scanner.survival(phantom.density)
     traced = scanner.with_body(phantom.activity, phantom.density, survival)
     expected, scatter = traced.detect(phantom.activity, survival)
@@ -45,7 +51,10 @@ def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol)
     per_unit = protocol.counts_per_slice * len(phantom.activity) / expected.sum()
     randoms = protocol.randoms_per_count * per_unit * expected.mean()
     counts = (np.maximum(rng.poisson(expected * per_unit + randoms) - randoms, 0) / per_unit).astype(np.float32)
-    corrections = (survival, scatter) if protocol.corrected else (None, None)
+    return counts, survival, scatter
+
+
+def reconstructed(counts: Floats, scanner: Scanner, protocol: Protocol, *corrections: Floats | None) -> Floats:
     image = scanner.reconstruct(counts, protocol.iterations, protocol.subsets, *corrections)
     sigma = protocol.filter_fwhm_mm / FWHM_PER_SIGMA / scanner.voxel_mm
     return blur(image, sigma * 0.8, sigma, sigma)

@@ -80,7 +80,9 @@ def _swollen(values: Floats, growth: Floats) -> Floats:
     potential = fft.rfft2(growth) / -np.maximum(ky**2 + kx**2, 1e-9).astype(np.float32)
     _, y, x = axes_mm(growth.shape, 1)
     mean = growth.mean(axis=(1, 2), keepdims=True)
-    moved = [fft.irfft2(1j * k.astype(np.float32) * potential) + mean * at / 2 for k, at in ((kx, x), (ky, y))]
+    moved = [
+        fft.irfft2(1j * k.astype(np.float32) * potential, (size, size)) + mean * at / 2 for k, at in ((kx, x), (ky, y))
+    ]
     target = torch.from_numpy(np.stack(np.broadcast_arrays(x, y), axis=-1) * 2 / size)
     shift = torch.from_numpy(np.stack(moved, axis=1) * 2 / size)
 

@@ -1,7 +1,7 @@
 """Training sets: folders of simulated cases, one file each."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.simulation import pet, spect
 from photopeak.core.simulation.anatomy import Body, read_bodies
+from photopeak.core.simulation.screening import screen_case
 
 Case = dict[str, Floats]
 
@@ -50,7 +51,7 @@ def pet_figures(
     return {name: np.array(float(one)) for name, one in figures.items()}
 
 
-_MAKERS: dict[str, Callable[[Generator, Sequence[Body]], Case]] = {"spect": spect_case, "pet": pet_case}
+_MAKERS = {"spect": spect_case, "pet": pet_case, "screen": screen_case}
 
 
 def simulate(

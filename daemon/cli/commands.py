@@ -36,6 +36,7 @@ _TIMES = [f"%Y-%m-%d{gap}%H:%M{seconds}" for gap in "T " for seconds in ("", ":%
 class Kind(StrEnum):
     spect = "spect"
     pet = "pet"
+    screen = "screen"
 
 
 class Subject(StrEnum):
@@ -249,6 +250,16 @@ def simulate_pet(
     learning.simulate("pet", anatomy, out, cases, hold_out or [], seed)
 
 
+@simulate.command("screen")
+def simulate_screen(
+    anatomy: Anatomy, out: SetFolder, cases: Cases = 1200, hold_out: HeldOut = None, seed: Seed = 0
+) -> None:
+    """Simulate a training set for the screen, which judges what kind of PET image it is given."""
+    from photopeak.daemon.cli import learning
+
+    learning.simulate("screen", anatomy, out, cases, hold_out or [], seed)
+
+
 @simulate.command("scan")
 def simulate_scan(
     out: Annotated[Path, Option(help="A new folder for the projections and the CT.", metavar="DIR")],
@@ -291,7 +302,8 @@ def train(
     ],
     out: Annotated[Path, Option(help="The weights file. The same command resumes a stopped run.", metavar="FILE")],
     rounds: Annotated[
-        int | None, Option(min=1, help="By default 1500, or 100 to fine-tune. The density model takes 4 times as many.")
+        int | None,
+        Option(min=1, help="By default 1500, or 100 to fine-tune. The density model takes 4 times that, the screen 2."),
     ] = None,
     model: Annotated[
         str | None, Option(help="A paper's network instead of ours: u1 to u7 for SPECT, or highresnet.", metavar="NAME")
@@ -306,7 +318,7 @@ def train(
         Option(help="A TOML config file, for your own scans' cameras, scanners and routes.", metavar="FILE"),
     ] = None,
 ) -> None:
-    """Train the SPECT view model or the PET density model."""
+    """Train the SPECT view model, the PET density model, or the PET screen."""
     from photopeak.daemon.cli import learning
 
     learning.train(kind, model, data, out, rounds, start_from, seed, batch, config)

@@ -12,10 +12,11 @@ from photopeak.daemon.cli import console
 from photopeak.models import training, weights
 from photopeak.models.baselines import highresnet, paper_unet
 from photopeak.models.density.task import DENSITY
+from photopeak.models.screen.task import SCREEN
 from photopeak.models.task import Task
 from photopeak.models.views.task import VIEWS
 
-_TASKS = (VIEWS, DENSITY, highresnet.HIGHRESNET, *paper_unet.TASKS)
+_TASKS = (VIEWS, DENSITY, SCREEN, highresnet.HIGHRESNET, *paper_unet.TASKS)
 _FINE_TUNING_RATE = 3e-4
 
 
@@ -57,6 +58,8 @@ def train(
         )
     if (data / "set.json").exists():
         _run(task, data, out, rounds or task.rounds, seed, start_from, training.RATE / (2 if start_from else 1))
+    elif kind == SCREEN.kind:
+        raise InputError(f"{data} is not a training set: make one with `photopeak simulate screen`.")
     else:
         shipped = weights.SHIPPED / f"{task.name}.safetensors"
         start_from = start_from or (shipped if shipped.exists() else None)

@@ -66,8 +66,10 @@ def check(config: Path) -> None:
         raise ConfigError(f"node.data_dir: {existing} cannot be written; run as the node's user, or change it.")
 
     from photopeak.models.density import inference as density
+    from photopeak.models.screen.inference import load_screen
     from photopeak.models.views import inference as views
 
+    load_screen()
     for route in settings.routes:
         if route.engine:
             model = (

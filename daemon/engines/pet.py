@@ -170,6 +170,9 @@ def _where_measured(coarse: Volume, scan: Scan, blank: float) -> Volume:
 def fit_figures(scan: Scan, done: Corrected) -> dict[str, float]:
     """The quality figures that need no calibration."""
     figures = {"resimulation_error": done.resimulation_error_percent, "halo": done.halo.percent}
+    figures["outline_counts"] = done.outline_counts
+    if done.scatter_mismatch_percent is not None:
+        figures["scatter_mismatch"] = done.scatter_mismatch_percent
     if done.tof_mismatch_percent is not None and not pet.detectors(scan.header).septa:
         figures["tof_mismatch"] = done.tof_mismatch_percent
     if weight_kg := suv.weight_kg(scan.header):

@@ -15,6 +15,7 @@ import numpy as np
 
 from photopeak.core.arrays import no_progress
 from photopeak.core.errors import InputError, NotApplicable
+from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.phantom import torso
 from photopeak.core.spect.collimator import Collimator
@@ -28,6 +29,7 @@ from photopeak.daemon.node.store import Store
 from photopeak.daemon.node.worker import Outcome, Task
 from photopeak.models import synthesize_views
 from photopeak.models.density.inference import load_model
+from photopeak.models.screen.inference import load_screen
 
 
 def serve(pipe: Connection) -> None:
@@ -37,7 +39,7 @@ def serve(pipe: Connection) -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("900")
     with suppress(InputError):  # Each job will say so itself.
-        _warm_up()
+        warm_up()
     with suppress(EOFError, BrokenPipeError):
         pipe.send(None)
         while True:
@@ -50,14 +52,17 @@ def _follow_parent() -> None:
         os._exit(0)
 
 
-def _warm_up() -> None:
-    """A tiny scan compiles every kernel, or loads it from the cache."""
+def warm_up() -> None:
+    """A tiny scan of each kind compiles the kernels, or loads them from the cache."""
     importlib.import_module("highdicom")
-    scan = examples.lutetium_scan(torso((16, 48, 48), 9.0, fdg=False), datetime.now(), views=16)
+    phantom = torso((16, 48, 48), 9.0, fdg=False)
+    scan = examples.lutetium_scan(phantom, datetime.now(), views=16)
     hounsfield = np.zeros(scan.grid.shape, np.float32)
     reconstruct(scan, [Peak(examples.PEAK, 208)], Collimator(3, 50), hounsfield=hounsfield, iterations=1)
     synthesize_views(scan.counts[examples.PEAK], 2, scan.pixel_mm)
+    Scanner(48, 432, voxel_mm=phantom.voxel_mm).scatter_fraction(phantom.activity, phantom.density)
     load_model()
+    load_screen()
 
 
 def attempt(task: Task) -> Outcome:

@@ -41,8 +41,6 @@ class Estimate:
     scatter_fraction: float
     tof_ps: float | None
     updates: float
-    looks_timed: float = 0.0
-    """From 0 for an image that plainly has no time of flight, to 1 for one that plainly has."""
     frame: framing.Frame = framing.WHOLE_SLICES
     """What the network was shown. The rest is taken for air."""
 
@@ -92,8 +90,7 @@ def _estimate(
     ctypes.CDLL(None).malloc_trim(0)  # The runs leave a heap of small gaps, of no use to the sinograms that follow.
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
-    looks_timed = float(np.clip(said["tof_sharpness"] / _LEAST_SHARPNESS, 0, 1))
-    timed = looks_timed > 0.5 if timing.used is None else timing.used
+    timed = said["tof_sharpness"] > _LEAST_SHARPNESS / 2 if timing.used is None else timing.used
     tof_ps = timing.resolution_ps or float(np.clip(500 / max(said["tof_sharpness"], 0.1), 200, 620))
     return Estimate(
         density,
@@ -101,7 +98,6 @@ def _estimate(
         scatter_fraction=said["scatter_fraction"] / 5,
         tof_ps=tof_ps if timed else None,
         updates=float(np.clip(40 * np.exp(said["log_updates"]), 16, 128)),
-        looks_timed=looks_timed,
         frame=frame,
     )
 

@@ -13,7 +13,6 @@ from photopeak.core.operators.field import Field
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import body_of, replaced, shows_trunk
-from photopeak.core.pet.depth import is_dark_inside
 from photopeak.core.pet.extent import measured_part, with_corners
 from photopeak.core.pet.halo import Halo, worst_halo
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
@@ -25,9 +24,11 @@ from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
 from photopeak.models.density.estimation import Estimate
 from photopeak.models.density.network import DensityNet
+from photopeak.models.screen.inference import Reading, screened
 
 _SHORTEST_MM, _SHORTEST_TRUNK_MM = 90.0, 50.0
 _SMALLEST_TISSUE_LITRES = 0.5
+_SEND_PLAIN = "Send the series as the console reconstructs it with neither attenuation nor scatter correction."
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +43,12 @@ class Corrected:
     """Whether the couch that was given took the estimated one's place."""
     resimulation_error_percent: float
     halo: Halo
+    outline_counts: float
+    """The counts in a slice of 6.25 mm that come from ordinary tissue, and so show the body's outline."""
     tof_mismatch_percent: float | None
     """From 0 if the image agrees with what was said of time of flight, to 100. None if either does not say."""
+    scatter_mismatch_percent: float | None
+    """Likewise, with what was said of a subtraction of scatter. None with septa, which leave too little to tell."""
 
     @property
     def mass_kg(self) -> float:
@@ -83,13 +88,17 @@ def correct_attenuation(
     _check(upright)
     working, field_mm = on_working_grid(upright)
     turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
+    if (reading := screened(turned)).chance_corrected > 0.5:
+        raise InputError(f"The header says uncorrected, but the image looks attenuation-corrected. {_SEND_PLAIN}")
+    stated = timing.used
+    timing = replace(timing, used=reading.chance_timed > 0.5) if stated is None else timing
     heads_too = method >= Method.WIDENED
     wide, wide_mm = estimation.widened(turned, field_mm, heads_too=heads_too)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
     first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
-    _check_uncorrected(wide, first, detectors)
+    _check_air(first, detectors)
     _check_body(first.density, field_mm, widened_head=heads_too and field_mm <= estimation.WIDEST_HEAD_FIELD_MM)
-    found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, timing)
+    found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, reading, stated)
     compton = method >= Method.COMPTON
     by_header = partial(Estimate.scatter if method >= Method.TRACED else Estimate.blurred_scatter, said=detectors)
     drafts_scatter = by_header if compton else Estimate.even_scatter
@@ -121,20 +130,26 @@ def correct_attenuation(
         site_couch=on_couch is not None,
         resimulation_error_percent=done.misfit_percent,
         halo=worst_halo(coarse, placed),
+        outline_counts=reading.outline_counts,
         tof_mismatch_percent=mismatch,
+        scatter_mismatch_percent=_scatter_mismatch_percent(reading, found.detectors(detectors)),
     )
 
 
-def _tof_mismatch_percent(first: Estimate, timing: Timing) -> float | None:
-    """Only a trunk shows time of flight. The networks misjudge it in about one head in five."""
+def _tof_mismatch_percent(first: Estimate, reading: Reading, stated: bool | None) -> float | None:
+    """Only a trunk shows time of flight. The screen misjudges it in about one head in five."""
     if shows_trunk(body_of(first.density)).sum() * VOXEL_MM >= _SHORTEST_TRUNK_MM:
-        return None if timing.used is None else 100 * abs(first.looks_timed - timing.used)
-    if timing.used is None:
+        return None if stated is None else 100 * abs(reading.chance_timed - stated)
+    if stated is None:
         raise InputError(
             "The header does not say whether time of flight was used, and a head or so narrow a body does not show "
             "it. Set the route's pet.time_of_flight to true or false, as the console reconstructs it."
         )
     return None
+
+
+def _scatter_mismatch_percent(reading: Reading, taken: Detectors) -> float | None:
+    return None if taken.septa else 100 * abs(reading.chance_subtracted - taken.subtracted)
 
 
 def _check(image: Volume) -> None:
@@ -154,13 +169,11 @@ def _check(image: Volume) -> None:
         )
 
 
-def _check_uncorrected(image: Floats, first: Estimate, detectors: Detectors) -> None:
-    """The network goes mostly by the haze in the air, which a subtraction of scatter also clears."""
-    if first.chance_corrected > 0.5 and not (detectors.subtracted and is_dark_inside(image, first.density)):
+def _check_air(first: Estimate, detectors: Detectors) -> None:
+    """The density model goes by the haze in the air, which only a subtraction of scatter should clear."""
+    if first.chance_corrected > 0.5 and not detectors.subtracted:
         raise InputError(
-            "The header says uncorrected, but the image looks attenuation-corrected: its skin and lungs are not "
-            "bright, or the air round it is blank. Send the series as the console reconstructs it with neither "
-            "attenuation nor scatter correction."
+            f"The air round the body is blank, as after a correction that the header does not list. {_SEND_PLAIN}"
         )
 
 

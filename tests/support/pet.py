@@ -13,7 +13,7 @@ from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.simulation import examples
-from photopeak.core.simulation.pet import Protocol, scan
+from photopeak.core.simulation.pet import Protocol, acquired, reconstructed
 from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Grid, Volume
 from photopeak.daemon.engines.pet_scans import Scan
@@ -48,10 +48,17 @@ def values(slices):
     return np.stack([one.pixel_array * float(one.RescaleSlope) for one in slices])
 
 
+def imaged(phantom, tof_ps, *, attenuation=False, scatter=False, counts_per_slice=2e6):
+    """Corrected for whichever is true."""
+    scanner, protocol = Scanner(96, 600, tof_ps, views=48), Protocol(counts_per_slice, 2, 12)
+    counts, survival, scattered = acquired(np.random.default_rng(0), phantom, scanner, protocol)
+    corrections = survival if attenuation else None, scattered if scatter else None
+    return examples.placed(reconstructed(counts, scanner, protocol, *corrections), 6.25)
+
+
 def scanned_at(tof_ps):
     """As `fdg`, with time of flight."""
-    phantom, scanner = torso((20, 96, 96), 6.25, fdg=True), Scanner(96, 600, tof_ps=tof_ps, views=48)
-    return examples.placed(scan(np.random.default_rng(0), phantom, scanner, Protocol(2e6, 2, 12)), 6.25), phantom
+    return imaged(phantom := torso((20, 96, 96), 6.25, fdg=True), tof_ps), phantom
 
 
 def tagged(slices, **tags):

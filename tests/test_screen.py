@@ -1,0 +1,91 @@
+"""What kind of PET image this is, whatever its header says."""
+
+from dataclasses import replace
+
+import pydicom
+import pytest
+
+from photopeak.core.arrays import blur
+from photopeak.core.errors import InputError
+from photopeak.core.pet.correction import on_working_grid
+from photopeak.core.pet.scanner import Timing
+from photopeak.core.simulation.phantom import torso
+from photopeak.core.simulation.screening import dimmed
+from photopeak.daemon.engines.pet_scans import Scan
+from photopeak.daemon.inputs import gather
+from photopeak.models import correct_attenuation
+from photopeak.models.screen.inference import screened
+from tests.support.data import shared
+from tests.support.pet import config, imaged, percent_error, tagged, uncorrected, values
+from tests.support.running import process, refusal
+
+ADULT = torso((16, 96, 96), 6.25, fdg=True)
+
+
+def looks_corrected(image):
+    return screened(image).chance_corrected > 0.5
+
+
+@pytest.mark.parametrize("scatter", [False, True])
+@pytest.mark.parametrize("tof_ps", [None, 400])
+def test_a_corrected_image_under_an_uncorrected_header_is_refused(tmp_path, tof_ps, scatter):
+    """GE writes this on an uncorrected series, and so it does on one that is corrected for attenuation alone."""
+    slices = uncorrected([imaged(ADULT, tof_ps, attenuation=True, scatter=scatter)], "a")
+    header = {"Manufacturer": "GE MEDICAL SYSTEMS", "CorrectedImage": ["DECY", "ATTN"], "SeriesDescription": "PET"}
+    refusal(tmp_path, *tagged(slices, **header)).refused("looks attenuation-corrected")
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_a_child_is_judged_rightly(corrected):
+    child = replace(torso((16, 96, 96), 10, fdg=True), voxel_mm=6.25)
+    assert looks_corrected(imaged(child, None, attenuation=corrected, scatter=False).values) == corrected
+
+
+@pytest.mark.parametrize("method", ["PSF+TOF 2i21s", "OSEM"])
+def test_time_of_flight_is_seen_though_the_scatter_was_subtracted(tmp_path, method):
+    slices = uncorrected([imaged(ADULT, 500, scatter=True)], "a")
+    tagged(slices, CorrectedImage=["DECY", "SCAT"], ReconstructionMethod=method)
+    assert percent_error(values(process(tmp_path, *slices, config=config(tmp_path))["pet"]), ADULT) < 12
+
+
+def test_blank_air_that_the_header_does_not_explain_is_refused():
+    with pytest.raises(InputError, match="air round the body is blank"):
+        correct_attenuation(imaged(ADULT, 500, scatter=True), timing=Timing(True, 500))
+
+
+@pytest.mark.parametrize(("subtracted", "listed"), [(False, ["DECY", "SCAT"]), (True, ["DECY"])])
+def test_a_header_that_is_wrong_about_scatter_holds_the_result(tmp_path, subtracted, listed):
+    slices = uncorrected([imaged(ADULT, None, scatter=subtracted)], "a")
+    refusal(tmp_path, *tagged(slices, CorrectedImage=listed, CollimatorType="NONE")).refused("scatter against")
+
+
+@pytest.mark.parametrize(("share", "counts_per_slice"), [(1, 3e3), (0.002, 3e4)])
+def test_a_scan_that_hardly_shows_the_outline_is_held(tmp_path, share, counts_per_slice):
+    image = imaged(dimmed(ADULT, share, 75), 400, counts_per_slice=counts_per_slice)
+    refusal(tmp_path, *tagged(uncorrected([image], "a"), ReconstructionMethod="VPFX")).refused(
+        "show the body's outline"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "corrected", "most_haze"),
+    [
+        ("pet-acrin016", False, 0.15),
+        ("pet-acrin042/nac", False, 0.15),
+        ("pet-acrin042/ac", True, 0.15),
+        ("pet-phantoms/ge-iq-uniform", True, 0.15),
+        ("pet-phantoms/siemens-mct-earl", True, 0.05),
+    ],
+)
+def test_real_scans_are_judged_rightly_even_with_haze_added(name, corrected, most_haze):
+    (series,) = gather([shared("data") / name], None).series
+    image = on_working_grid(Scan.of(series).image.upright())[0].values
+    assert [looks_corrected(image + haze * blur(image, 8, 8, 8)) for haze in (0, most_haze)] == [corrected] * 2
+
+
+def test_a_real_corrected_series_is_refused_even_with_its_tags_wrong(tmp_path):
+    slices = [pydicom.dcmread(path) for path in shared("data/pet-acrin042/ac").iterdir()]
+    for one in slices:
+        one.remove_private_tags()
+        one.CorrectedImage, one.AttenuationCorrectionMethod = ["DECY", "SCAT"], None
+    refusal(tmp_path, *slices).refused("looks attenuation-corrected")
