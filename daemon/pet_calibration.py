@@ -44,10 +44,12 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
     detectors = next((one.detectors for one in looks if one.detectors.least_kev), looks[0].detectors)
     sections = [one.couch for one in looks if one.couch is not None]
     section = np.asarray(np.mean(sections, axis=0, dtype=np.float64)).round(3) if sections else None
+    factors = None
     if len(requests) >= scatter_factor.FEWEST_STUDIES:
-        errors = _of_each(_Pair.scatter_errors, requests, section, detectors, part(progress, 0, 2 / 3))
-        detectors, progress = replace(detectors, factor=scatter_factor.best_factor(errors)), part(progress, 2 / 3, 1)
-    factors = _of_each(_Pair.bq_per_ml, requests, section, detectors, progress)
+        trials = _of_each(_Pair.trial, requests, section, detectors, part(progress, 0, 2 / 3))
+        detectors = replace(detectors, factor=scatter_factor.best_factor([errors for errors, _ in trials]))
+        factors, progress = [one for _, one in trials] if detectors.factor == 1 else None, part(progress, 2 / 3, 1)
+    factors = factors or _of_each(_Pair.bq_per_ml, requests, section, detectors, progress)
     logs = np.log(factors)
     spread = round(100 * float(logs.std(ddof=1)), 1) if len(factors) > 1 else None
     if spread and spread > _MOST_SPREAD_PERCENT:
@@ -86,13 +88,17 @@ class _Pair:
         job = self.job
         return engine.correct(job.scan, job.request.route.pet, self.section, job.listed_timing, detectors, progress)
 
-    def scatter_errors(self, detectors: Detectors, progress: Progress) -> Floats:
+    def trial(self, detectors: Detectors, progress: Progress) -> tuple[Floats, float]:
+        """The error at each strength of scatter, and `bq_per_ml` at the usual one."""
         usual = self._corrected(detectors, part(progress, 0, 0.5))
+        bq_per_ml = self._scale(usual)
         tried = self._corrected(replace(detectors, factor=scatter_factor.TRIAL), part(progress, 0.5, 1))
-        return scatter_factor.errors(usual.image, tried.image, self.reference, usual.density)
+        return scatter_factor.errors(usual.image, tried.image, self.reference, usual.density), bq_per_ml
 
     def bq_per_ml(self, detectors: Detectors, progress: Progress) -> float:
-        done = self._corrected(detectors, progress)
+        return self._scale(self._corrected(detectors, progress))
+
+    def _scale(self, done: Corrected) -> float:
         if reason := why_held(judge(engine.fit_figures(self.job.scan, done), self.job.request.route.quality)):
             raise InputError(f"Its correction would be held. {reason} Leave this study out.")
         ours, theirs, body = comparison.overlap(done.image, self.reference, done.density)

@@ -1,5 +1,6 @@
 """PET's scatter, against photons that are followed one by one, and the halo round a hot source."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +25,8 @@ from tests.support.camera import make, save
 from tests.support.pairs import PUBLISHED, Ring, followed, line_source, nema_percent
 from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, corrected, enhanced, tagged, uncorrected, values
 from tests.support.running import cli, process, record
+
+pytestmark = pytest.mark.usefixtures("corrections")
 
 
 def cylinder(radius_mm, slices=8):
@@ -140,6 +143,18 @@ def test_three_studies_give_a_calibration_the_scanners_own_strength_of_scatter(t
     assert factor == pytest.approx(1.5, abs=0.2)
     assert f"Scatter is taken to be {factor:g} times" in ran.out
     assert values(made)[body].sum() == pytest.approx(BQ_PER_ML * twin[body].sum(), rel=0.02)
+
+
+def test_studies_are_not_corrected_a_third_time_if_the_usual_strength_is_the_best(tmp_path, short, corrections):
+    site = config(tmp_path)
+    ours = values(process(tmp_path / "ours", *uncorrected(short, "a"), config=site)["pet"])
+    pair = short[0], replace(short[1], activity=ours)
+    for study in "abc":
+        save(tmp_path / "pairs", *uncorrected(pair, study), *corrected(pair, study))
+    assert cli("calibrate", "pet", tmp_path / "pairs", "--config", site).code == 0
+    stored = json.loads(next((tmp_path / "data/calibrations").iterdir()).read_text())
+    assert (stored["scatter_factor"], stored["bq_per_ml"]) == (1, pytest.approx(BQ_PER_ML, rel=1e-3))
+    assert [one["detectors"].factor for one in corrections[1:]] == [1, TRIAL] * 3
 
 
 @pytest.mark.parametrize(("true", "found"), [(0.7, 0.7), (1.01, 1), (1.6, 1.6)])
