@@ -5,8 +5,11 @@ cd "$(dirname "$0")"
 
 if ! cmp -s pyproject.toml .venv/installed.toml; then
     "${PYTHON:-python$(<.python-version)}" -m venv --clear .venv
-    .venv/bin/pip install --quiet torch ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
-    .venv/bin/pip install --quiet --editable ".[dev]"
+    read -ra installer <<<"${INSTALLER:-.venv/bin/pip}"
+    if [[ -n ${TORCH_INDEX:-} ]]; then
+        VIRTUAL_ENV=.venv "${installer[@]}" install --quiet torch --index-url "$TORCH_INDEX"
+    fi
+    VIRTUAL_ENV=.venv "${installer[@]}" install --quiet --editable ".[dev]"
     cp pyproject.toml .venv/installed.toml
 fi
 
