@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from photopeak.core.arrays import radii
 from photopeak.core.pet.scanner import VOXEL_MM
 from photopeak.core.simulation import disease, physique
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
@@ -22,7 +21,7 @@ def bodies():
 
 @pytest.mark.parametrize("size", [95, 96])
 def test_a_layer_that_grows_moves_only_what_lies_outside_it(size):
-    radius = radii(size)[None]
+    radius = np.hypot(*np.ogrid[-47.5:48, -47.5:48])[None, :size, :size].astype(np.float32)
     layer = ((radius > 15) & (radius < 20)).astype(np.float32)
     was = physique._swollen(radius[..., None], layer)[..., 0]
     assert (was < 14).sum() == pytest.approx((radius < 14).sum(), rel=0.04)
