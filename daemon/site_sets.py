@@ -86,7 +86,7 @@ def _spect_cases(request: Request) -> Iterator[Case]:
 
 
 def _corrected(request: Request, scan: Scan) -> Corrected:
-    """As by the engine. Fine-tuning leaves the screen and the first network alone, so what they refuse, they will."""
+    """As by the engine. Fine-tuning changes no network that refuses an image, so what is refused now always is."""
     timing = scan.timing(request.settings.equipment, request.route.pet)
     done = engine.correct(scan, PetOptions(), None, timing, pet.detectors(scan.header), no_progress)
     findings = judge(engine.fit_figures(scan, done), request.route.quality)

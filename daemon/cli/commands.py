@@ -303,7 +303,7 @@ def train(
     out: Annotated[Path, Option(help="The weights file. The same command resumes a stopped run.", metavar="FILE")],
     rounds: Annotated[
         int | None,
-        Option(min=1, help="By default 1500, or 100 to fine-tune. The density model takes 4 times that, the screen 2."),
+        Option(min=1, help="By default 1500, or 100 to fine-tune; 4 times that for density; 3000 for the screen."),
     ] = None,
     model: Annotated[
         str | None, Option(help="A paper's network instead of ours: u1 to u7 for SPECT, or highresnet.", metavar="NAME")
