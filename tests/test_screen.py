@@ -29,7 +29,7 @@ def looks_corrected(image):
 @pytest.mark.parametrize("scatter", [False, True])
 @pytest.mark.parametrize("tof_ps", [None, 400])
 def test_a_corrected_image_under_an_uncorrected_header_is_refused(tmp_path, tof_ps, scatter):
-    """GE writes this on an uncorrected series, and so it does on one that is corrected for attenuation alone."""
+    """GE lists ATTN on an uncorrected series, so this header cannot tell it from one corrected for attenuation."""
     slices = uncorrected([imaged(ADULT, tof_ps, attenuation=True, scatter=scatter)], "a")
     header = {"Manufacturer": "GE MEDICAL SYSTEMS", "CorrectedImage": ["DECY", "ATTN"], "SeriesDescription": "PET"}
     refusal(tmp_path, *tagged(slices, **header)).refused("looks attenuation-corrected")
