@@ -89,6 +89,11 @@ def blur(values: Floats, *sigmas: float) -> Floats:
     return values
 
 
+def faint(volume: Floats, share: float) -> Floats:
+    """A share of each slice's mean, to keep a divisor from zero."""
+    return np.float32(share) * volume.mean(axis=(1, 2), keepdims=True) + np.float32(1e-20)
+
+
 def resampling_matrix(old: Floats, new: Floats, *, extend: bool = False) -> Floats:
     """Interpolation between evenly spaced positions, which averages where the new samples are the coarser.
 

@@ -31,6 +31,8 @@ class Method(IntEnum):
     COMPTON = 6
     """As the next, but scatter is a blur of the true pairs, and its strength is the header's."""
     TRACED = 7
+    """As the next, but fine detail is multiplied by the same field as its background."""
+    DETAILED = 8
 
 
 NEWEST_METHOD = max(Method)

@@ -14,14 +14,16 @@ right-hand side. The scan of this x is then reconstructed with and without corre
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, Progress, blur, no_progress, slabs
+from photopeak.core.arrays import Floats, Progress, blur, faint, no_progress, slabs
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.osem import interleave
+from photopeak.core.pet.calibration import NEWEST_METHOD, Method
+from photopeak.core.pet.detail import Detail
 from photopeak.core.pet.extent import measured_part
+from photopeak.core.pet.factors import Correction
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Grid, Volume
 
@@ -75,6 +77,9 @@ class _Equation:
         """The activity's, and the part of it that is scatter."""
         return self.scanner.detect(self.activity, self.survival)
 
+    def detail(self, uncorrected: Floats) -> Detail:
+        return Detail.of(uncorrected, self._seen, self.survival, self.scanner)
+
     def solve(self, passes: Sequence[int], right_side: Floats | float = 1.0) -> _Equation:
         """`passes` gives the subsets in each. `right_side` is in pillars, as a share of P'1."""
         projector = self.scanner.projector
@@ -92,13 +97,9 @@ class _Equation:
         again = scanner.imaged(sinogram)
         ratio = (sinogram + self._floor) / (scanner.projector.project(again) + self._floor)
         # A voxel that has ended lower than its simulation was falling faster, by that ratio spread over the updates.
-        real, simulated = (blur(one, 0.6, 0.6, 0.6) + _faint(again, 5e-3) for one in (uncorrected, again))
+        real, simulated = (blur(one, 0.6, 0.6, 0.6) + faint(again, 5e-3) for one in (uncorrected, again))
         faster = scanner.field.pack(real / simulated) ** np.float32(1.5 / scanner.updates)
         return scanner.projector.adjoint(ratio / np.float32(scanner.views), self._views) * faster
-
-
-def _faint(image: Floats, share: float) -> Floats:
-    return np.float32(share) * image.mean(axis=(1, 2), keepdims=True) + np.float32(1e-20)
 
 
 def _slabs(length: int, scanner: Scanner) -> list[tuple[slice, slice]]:
@@ -127,42 +128,7 @@ def solve_activity(
 def correction_field(uncorrected: Floats, corrected: Floats, sigma: float = 0.6) -> Floats:
     """The factor that turns one image into the other, when both are smoothed by `sigma` voxels."""
     before, after = (blur(image, sigma, sigma, sigma) for image in (uncorrected, corrected))
-    return after / (before + _faint(before, 1e-3))
-
-
-@dataclass(frozen=True, eq=False)
-class Correction:
-    field: Floats
-    """[z, y, x]: what the uncorrected image is to be multiplied by."""
-    misfit_percent: float
-    """How far the uncorrected image that the result would give is from the real one, inside the body."""
-    steep: bool = False
-    """Whether it is unsmoothed, and so best interpolated by its logarithm."""
-    adjustments: int = 0
-    """See `applied`."""
-
-    def applied(self, image: Volume, affine: Floats) -> Floats:
-        """The image times the field, which lies at `affine`.
-
-        The field dips where the image peaks, and interpolation fills in the dips. That would brighten small lesions
-        and the lungs, so the field is adjusted until the result, averaged over its voxels, is what it asks for.
-        """
-        grid, field = Grid(self.field.shape, affine), self.field
-
-        def multiplied(field: Floats) -> Floats:
-            coarse = Volume(np.log(field + np.float32(1e-3)) if self.steep else field, affine)
-            values = coarse.resampled(image.grid, extend=True).values
-            values = np.exp(values, out=values) if self.steep else values
-            return np.maximum(np.multiply(values, image.values, out=values), 0, out=values)
-
-        if not self.adjustments:
-            return multiplied(field)
-        wanted = field * np.maximum(image.resampled(grid).values, 0)
-        floor = _faint(wanted, 0.01)
-        for _ in range(self.adjustments):
-            found = Volume(multiplied(field), image.affine).resampled(grid).values
-            field = field * ((wanted + floor) / (found + floor)).clip(0.3, 3)
-        return multiplied(field)
+    return after / (before + faint(before, 1e-3))
 
 
 def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> float:
@@ -172,13 +138,16 @@ def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> floa
 
 def _unblurred(image: Floats, sigma: float) -> Floats:
     """One step of deconvolution."""
-    return image * (image / (blur(image, sigma, sigma, sigma) + _faint(image, 1e-3))).clip(0.5, 2) if sigma else image
+    return image * (image / (blur(image, sigma, sigma, sigma) + faint(image, 1e-3))).clip(0.5, 2) if sigma else image
 
 
-def _field_and_rescan(uncorrected: Floats, density: Floats, scanner: Scanner, sigma: float) -> tuple[Floats, Floats]:
+def _slab(uncorrected: Floats, density: Floats, scanner: Scanner, method: Method) -> tuple[Floats, Floats, Floats]:
+    """Its field, its detail's gain, and the uncorrected image that its solution would give."""
     if scanner.tof_ps is not None:
         equation = _solved(uncorrected, density, scanner, _TOF_PASSES)
-        return correction_field(uncorrected, equation.activity), scanner.imaged(equation.sinogram()[0])
+        field = correction_field(uncorrected, equation.activity)
+        return field, equation.detail(uncorrected).gain(field), scanner.imaged(equation.sinogram()[0])
+    sigma = _FILTER_SIGMA if method >= Method.MATCHED else 0
     equation = _solved(sharp := _unblurred(uncorrected, sigma), density, scanner, (_SUBSETS,) * 2)
     sinogram, scatter = equation.solve((_SUBSETS,) * 2, equation.shortfall(sharp)).sinogram()
     again, twin = (
@@ -186,23 +155,31 @@ def _field_and_rescan(uncorrected: Floats, density: Floats, scanner: Scanner, si
         for corrections in ((), (equation.survival, scatter))
     )
     # With a third of the real image in the divisor, no voxel can come out at much over three times the twin's.
-    return correction_field((2 * again + uncorrected) / 3, twin, 0), again
+    field, detail = correction_field((2 * again + uncorrected) / 3, twin, 0), equation.detail(uncorrected)
+    field = detail.restored(field, twin, again) if method >= Method.DETAILED else field
+    return field, detail.gain(field), again
 
 
 def correct(
-    uncorrected: Floats, density: Floats, scanner: Scanner, progress: Progress = no_progress, *, matched: bool = True
+    uncorrected: Floats,
+    density: Floats,
+    scanner: Scanner,
+    progress: Progress = no_progress,
+    method: Method = NEWEST_METHOD,
 ) -> Correction:
-    """What would have come of correcting for `density`, and for scatter, in the scanner's own reconstruction.
-
-    If it is `matched`, it allows for the scanner's filter, and for its finer grid.
-    """
-    sigma, adjustments = (_FILTER_SIGMA, _ADJUSTMENTS) if matched else (0, 0)
+    """What would have come of correcting for `density`, and for scatter, in the scanner's own reconstruction."""
     runs, parts = _slabs(len(uncorrected), scanner), []
     for done, (slab, kept) in enumerate(runs, start=1):
-        parts.append([one[kept] for one in _field_and_rescan(uncorrected[slab], density[slab], scanner, sigma)])
+        parts.append([one[kept] for one in _slab(uncorrected[slab], density[slab], scanner, method)])
         progress(done / len(runs))
-    field, again = map(np.concatenate, zip(*parts, strict=True))
-    return Correction(field, _misfit_percent(uncorrected, again, density), scanner.tof_ps is None, adjustments)
+    field, gain, again = map(np.concatenate, zip(*parts, strict=True))
+    return Correction(
+        field,
+        _misfit_percent(uncorrected, again, density),
+        steep=scanner.tof_ps is None,
+        adjustments=_ADJUSTMENTS if method >= Method.MATCHED else 0,
+        gain=gain if method >= Method.DETAILED else None,
+    )
 
 
 def correct_to(uncorrected: Floats, activity: Floats, density: Floats, scanner: Scanner) -> Correction:

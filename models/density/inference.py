@@ -116,13 +116,16 @@ def correct_attenuation(
         solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), (12,) * 4)
         done = correct_to(turned, solved, density, scanner)
     else:
-        done = correct(turned, density, scanner, part(progress, 0.7, 1), matched=method >= Method.MATCHED)
+        done = correct(turned, density, scanner, part(progress, 0.7, 1), method)
 
-    field = with_corners(done.field, field_mm / VOXEL_MM / 2)
-    field, density = (np.rot90(one, -quarter_turns, (1, 2)) for one in (field, density))
-    coarse, placed = working.values * field, Volume(density, working.affine)
+    turned_back = partial(np.rot90, k=-quarter_turns, axes=(1, 2))
+    done, density = (
+        done.changed(lambda one: turned_back(with_corners(one, field_mm / VOXEL_MM / 2))),
+        turned_back(density),
+    )
+    coarse, placed = working.values * done.field, Volume(density, working.affine)
     return Corrected(
-        image=image.while_upright(partial(replace(done, field=field).applied, affine=working.affine)),
+        image=image.while_upright(partial(done.applied, affine=working.affine)),
         density=placed,
         scanner=scanner,
         scatter_fraction=scanner.scatter_fraction(coarse, density),

@@ -1,0 +1,81 @@
+"""A correction as factors on the scanner model's grid, and how they are applied to an image on its own finer one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from photopeak.core.arrays import Floats, blur, faint
+from photopeak.core.volume import Grid, Volume
+
+_DETAIL_SIGMA_MM = 3.1
+"""What this blur takes out of an image, the scanner model's grid is too coarse to show."""
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    field: Floats
+    """[z, y, x]: what the uncorrected image is to be multiplied by."""
+    misfit_percent: float
+    """How far the uncorrected image that the result would give is from the real one, inside the body."""
+    steep: bool = False
+    """Whether it is unsmoothed, and so best interpolated by its logarithm."""
+    adjustments: int = 0
+    """See `_multiplied`."""
+    gain: Floats | None = None
+    """[z, y, x]: what the image's fine detail is multiplied by instead. See `detail`."""
+
+    def changed(self, change: Callable[[Floats], Floats]) -> Correction:
+        """With the same change to both factors."""
+        return replace(self, field=change(self.field), gain=None if self.gain is None else change(self.gain))
+
+    def applied(self, image: Volume, affine: Floats) -> Floats:
+        """The corrected image, given where the factors lie."""
+        grid = Grid(self.field.shape, affine)
+        values = self._multiplied(image, grid)
+        if self.gain is None:
+            return values
+        sigmas = _DETAIL_SIGMA_MM / image.grid.voxel_mm
+        values = blur(values, *sigmas)
+        detail = blur(image.values, *sigmas)
+        np.subtract(image.values, detail, out=detail)
+        detail *= _finer(self.gain, grid, image)
+        values += detail
+        values *= image.values > 0
+        return _without_negatives(Volume(values, image.affine), grid)
+
+    def _multiplied(self, image: Volume, grid: Grid) -> Floats:
+        """The image times the field.
+
+        The field dips where the image peaks, and interpolation fills in the dips. That would brighten small lesions
+        and the lungs, so the field is adjusted until the result, averaged over its voxels, is what it asks for.
+        """
+
+        def multiplied(field: Floats) -> Floats:
+            values = _finer(np.log(field + np.float32(1e-3)) if self.steep else field, grid, image)
+            values = np.exp(values, out=values) if self.steep else values
+            return np.maximum(np.multiply(values, image.values, out=values), 0, out=values)
+
+        field = self.field
+        if not self.adjustments:
+            return multiplied(field)
+        wanted = field * np.maximum(image.resampled(grid).values, 0)
+        floor = faint(wanted, 0.01)
+        for _ in range(self.adjustments):
+            found = Volume(multiplied(field), image.affine).resampled(grid).values
+            field = field * ((wanted + floor) / (found + floor)).clip(0.3, 3)
+        return multiplied(field)
+
+
+def _finer(coarse: Floats, grid: Grid, like: Volume) -> Floats:
+    return Volume(coarse, grid.affine).resampled(like.grid, extend=True).values
+
+
+def _without_negatives(image: Volume, grid: Grid) -> Floats:
+    """In place. Noise dips below zero in the lungs, and cutting that off must not raise their mean."""
+    before = blur(image.resampled(grid).values, 1, 1, 1)
+    values = np.maximum(image.values, 0, out=image.values)
+    after = blur(image.resampled(grid).values, 1, 1, 1)
+    floor = faint(after, 1e-3)
+    values *= _finer(((before + floor) / (after + floor)).clip(0, 1), grid, image)
+    return values
