@@ -6,7 +6,6 @@ python -m benchmarks.pet heads [CASES]
 python -m benchmarks.pet speed [SLICES [SLICE_MM [TOF_PS]]]
 """
 
-import copy
 import json
 import resource
 import sys
@@ -124,17 +123,17 @@ def lesions(cases=60, weights=None):
     """
     found = defaultdict(list)
     for rng, phantom, scanner, protocol in studies(cases, 98):
-        quiet = replace(protocol, counts_per_slice=1e11, randoms_per_count=0, corrected=False)
+        quiet = replace(protocol, counts_per_slice=1e11, randoms_per_count=0)
         shares, ours, best, theirs = random_lesions(rng, phantom), [], [], []
         try:
             for one in (phantom, with_lesions(phantom, shares.values())) if shares else ():
-                image = pet.scan(rng, one, scanner, quiet)
+                image, twin = pet.scan_and_twin(rng, one, scanner, quiet)
                 done, after = corrected(
                     image, scanner, detectors=quiet.detectors, weights_path=weights and Path(weights)
                 )
                 ours.append(after)
                 best.append(by_true_density(image, one, done))
-                theirs.append(pet.scan(rng, one, scanner, replace(quiet, corrected=True)))
+                theirs.append(twin)
         except InputError:
             continue
         for (name, diameter), share in shares.items():
@@ -158,9 +157,8 @@ def accuracy(cases=150, model="density", weights=None):
     """`scale_at_a_site` is with what a site would know: its couch, and its timing resolution."""
     rows, refused, seen = defaultdict(list), Counter(), Counter()
     for rng, phantom, scanner, protocol in studies(cases, 99):
-        image, twin = (
-            pet.scan(copy.deepcopy(rng), phantom, scanner, one) for one in (protocol, replace(protocol, corrected=True))
-        )
+        image, twin = pet.scan_and_twin(rng, phantom, scanner, protocol)
+        image = twin if protocol.corrected else image
         kind = ("corrected " if protocol.corrected else "") + ("TOF" if scanner.tof_ps else "no TOF")
         seen[kind] += 1
         options = {"model": model, "weights_path": weights and Path(weights), "detectors": protocol.detectors}

@@ -6,7 +6,6 @@ python -m benchmarks.scatter accuracy [CASES]
 python -m benchmarks.scatter site [CASES]
 """
 
-import copy
 import json
 import sys
 from collections import defaultdict
@@ -97,8 +96,7 @@ def random_scan(rng, bodies, kind, gantry=None):
     counts, subsets = log_uniform(rng, 3e5, 5e6), 12 if tof else int(rng.choice([12, 16, 24]))
     filter_mm, iterations = rng.uniform(4, 8), int(rng.integers(2, 4))
     protocol = pet.Protocol(counts, iterations, subsets, filter_mm, detectors=Detectors(septa, least_kev))
-    both = (protocol, replace(protocol, corrected=True))
-    image, twin = (pet.scan(copy.deepcopy(rng), phantom, scanner, one)[SERIES] for one in both)
+    image, twin = (one[SERIES] for one in pet.scan_and_twin(rng, phantom, scanner, protocol))
     return image, twin, Phantom(phantom.activity[SERIES], phantom.density[SERIES], VOXEL_MM), scanner, protocol
 
 

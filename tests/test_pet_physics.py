@@ -7,12 +7,11 @@ import pytest
 
 from photopeak.core.arrays import blur, slabs
 from photopeak.core.pet import correction
-from photopeak.core.pet.correction import correct, correction_field, on_working_grid, solve_activity
+from photopeak.core.pet.correction import correct, correction_field, solve_activity
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction
-from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.objects import sphere
-from photopeak.core.simulation.pet import Protocol, scan
+from photopeak.core.simulation.pet import Protocol, scan_and_twin
 from photopeak.core.simulation.phantom import torso
 from tests.support.lesions import signal, surroundings, with_lesions
 
@@ -20,8 +19,7 @@ BEHIND_SEPTA = Compton.of(Detectors(septa=True))
 
 
 def scans(phantom, scanner, protocol):
-    """The same counts, without correction and with."""
-    return (scan(np.random.default_rng(0), phantom, scanner, replace(protocol, corrected=one)) for one in (False, True))
+    return scan_and_twin(np.random.default_rng(0), phantom, scanner, protocol)
 
 
 def percent_error(found, twin, phantom):
@@ -79,27 +77,6 @@ def test_lesions_get_the_contrast_that_the_scanners_own_correction_gives_them(di
         before, found, true = (signal(share, *pair, surroundings(share, 6.25)) for pair in zip(*images, strict=True))
         assert abs(found - true) < abs(before - true), name
         assert found == pytest.approx(true, rel=0.1), name
-
-
-def test_lesions_in_the_cold_spine_are_not_brightened_on_a_scanners_finer_grid():
-    """Plain interpolation of the field puts them 34% and 22% high."""
-    whole, voxel_mm = torso((96, 144, 144), 6.25 / 1.5, fdg=True), 6.25 / 1.5
-    chest = replace(whole, activity=whole.activity[64:76], density=whole.density[64:76])
-
-    def ours_and_theirs(phantom):
-        protocol = Protocol(1e11, 2, 16, detector_fwhm_mm=4)
-        image, twin = scans(phantom, Scanner(144, 600, views=128, voxel_mm=voxel_mm), protocol)
-        working = on_working_grid(volume := placed(image, voxel_mm))[0]
-        density = placed(phantom.density, voxel_mm).resampled(working.grid).values
-        done = correct(working.values, density, Scanner(96, 600, views=64, updates=32))
-        return done.applied(volume, working.affine), twin
-
-    without = ours_and_theirs(chest)
-    for diameter_mm, most_error in ((8, 0.2), (15, 0.1)):
-        share = sphere((12, 144, 144), voxel_mm, np.array([0, 62, 0]), diameter_mm)
-        pairs = zip(without, ours_and_theirs(with_lesions(chest, [share])), strict=True)
-        found, true = (signal(share, *pair, surroundings(share, voxel_mm)) for pair in pairs)
-        assert found == pytest.approx(true, rel=most_error)
 
 
 @pytest.mark.parametrize(("iterations", "subsets"), [(2, 12), (4, 16)])

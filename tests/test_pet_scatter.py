@@ -8,10 +8,11 @@ import pytest
 
 from photopeak.core.arrays import blur, radii
 from photopeak.core.dicom import enhanced_pet, pet
+from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct
 from photopeak.core.pet.halo import worst_halo
 from photopeak.core.pet.scanner import Scanner
-from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, scatter_of
+from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, Traced, scatter_of
 from photopeak.core.pet.scatter_factor import TRIAL, best_factor, errors
 from photopeak.core.pet.single_scatter import scattered_once
 from photopeak.core.simulation.examples import placed
@@ -167,13 +168,16 @@ def test_the_strength_of_scatter_is_read_between_and_beyond_the_two_that_were_tr
     assert best_factor([errors(usual, tried, theirs, placed(patient.density, 6.25))]) == found
 
 
-def test_a_calibration_of_format_6_keeps_the_blur_that_it_was_made_with(tmp_path, short):
+@pytest.mark.parametrize(("format_", "model"), [(6, Compton), (7, Traced)])
+def test_a_calibration_keeps_the_scatter_and_the_one_field_that_it_was_made_with(tmp_path, short, format_, model):
     site, slices = config(tmp_path), tagged(uncorrected(short, "a"), CollimatorType="NONE")
-    calibrated_earlier(tmp_path, slices, short[0], 6)
-    network, image, blurred = load_model().network, short[0], Compton.of(Detectors(False))
+    calibrated_earlier(tmp_path, slices, short[0], format_)
+    network, image, scatter = load_model().network, short[0], model.of(Detectors(False))
     first = estimation.first_look(network, image.values)
-    found = estimation.with_thinner_lungs(estimation.final_look(network, image.values, first, 600, lambda _: blurred))
-    expected = correct(image.values, found.density, found.scanner(600, blurred)).applied(image, image.affine)
+    found = estimation.with_thinner_lungs(estimation.final_look(network, image.values, first, 600, lambda _: scatter))
+    expected = (
+        image.values * correct(image.values, found.density, found.scanner(600, scatter), method=Method.TRACED).field
+    )
     made = values(process(tmp_path / "a", *slices, config=site)["pet"]) / BQ_PER_ML
     np.testing.assert_allclose(made, expected, atol=2e-3 * expected.max())
 

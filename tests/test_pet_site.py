@@ -13,6 +13,7 @@ from pydicom import uid
 
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
+from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct, correction_field, solve_activity
 from photopeak.core.simulation import examples
 from photopeak.models import correct_attenuation
@@ -110,7 +111,7 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     if format_ == 1:
         field = correction_field(image, solve_activity(image, found.density, replace(scanner, views=96), (12,) * 4))
     else:
-        field = correct(image, estimation.with_thinner_lungs(found).density, scanner, matched=False).field
+        field = correct(image, estimation.with_thinner_lungs(found).density, scanner, method=Method.FRAMED).field
     expected = image * field * BQ_PER_ML
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), newest * BQ_PER_ML, atol=5e-3 * expected.max())

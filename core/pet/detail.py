@@ -20,7 +20,7 @@ from photopeak.core.operators.lines import LineProjector
 from photopeak.core.pet.scanner import Scanner
 
 _PACE, _TOF_PACE = 2.0, 0.5
-"""The constant in q. With these, simulated scans have about the noise of their CT-corrected twins."""
+"""The constant in q. Less would lose small lesions' contrast, and more would add to the noise."""
 _SMOOTHING, _MISSED_SIGMA = (0.7,) * 3, (1.3,) * 3
 """In voxels. A gain that followed the noise would bias the mean. The solution may lack what the second blurs away."""
 _MOST_GAIN = 5

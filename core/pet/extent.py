@@ -16,12 +16,17 @@ def has_counts(image: Volume) -> Mask:
     return np.count_nonzero(image.values > 0, axis=(1, 2)) * image.grid.voxel_mm[1:].prod() > _STRAY_MM2
 
 
-def measured_part(image: Volume) -> Volume:
-    """Without blank slices at its ends. Those would be taken for air, and would spoil the slices near them."""
+def measured_slices(image: Volume) -> slice:
     counted = np.flatnonzero(has_counts(image))
     if not len(counted):
         raise InputError("The series holds no counts. Reconstruct it again at the console.")
-    part = image.slab(counted[0], counted[-1] + 1)
+    return slice(counted[0], counted[-1] + 1)
+
+
+def measured_part(image: Volume) -> Volume:
+    """Without blank slices at its ends. Those would be taken for air, and would spoil the slices near them."""
+    slices = measured_slices(image)
+    part = image.slab(slices.start, slices.stop)
     if len(blank := np.flatnonzero(part.values.max(axis=(1, 2)) <= 0)):
         raise InputError(
             f"{len(blank)} slice(s) inside the series are blank, the lowest at z = "

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from photopeak.core.arrays import Floats, blur, faint
+from photopeak.core.pet.extent import measured_slices
 from photopeak.core.volume import Grid, Volume
 
 _DETAIL_SIGMA_MM = 3.1
@@ -33,16 +34,10 @@ class Correction:
         """The corrected image, given where the factors lie."""
         grid = Grid(self.field.shape, affine)
         values = self._multiplied(image, grid)
-        if self.gain is None:
-            return values
-        sigmas = _DETAIL_SIGMA_MM / image.grid.voxel_mm
-        values = blur(values, *sigmas)
-        detail = blur(image.values, *sigmas)
-        np.subtract(image.values, detail, out=detail)
-        detail *= _finer(self.gain, grid, image)
-        values += detail
-        values *= image.values > 0
-        return _without_negatives(Volume(values, image.affine), grid)
+        if self.gain is not None:
+            part = measured_slices(image)
+            values[part] = _with_detail(values[part], image.slab(part.start, part.stop), self.gain, grid)
+        return values
 
     def _multiplied(self, image: Volume, grid: Grid) -> Floats:
         """The image times the field.
@@ -71,11 +66,19 @@ def _finer(coarse: Floats, grid: Grid, like: Volume) -> Floats:
     return Volume(coarse, grid.affine).resampled(like.grid, extend=True).values
 
 
-def _without_negatives(image: Volume, grid: Grid) -> Floats:
-    """In place. Noise dips below zero in the lungs, and cutting that off must not raise their mean."""
-    before = blur(image.resampled(grid).values, 1, 1, 1)
-    values = np.maximum(image.values, 0, out=image.values)
-    after = blur(image.resampled(grid).values, 1, 1, 1)
-    floor = faint(after, 1e-3)
-    values *= _finer(((before + floor) / (after + floor)).clip(0, 1), grid, image)
-    return values
+def _with_detail(multiplied: Floats, image: Volume, gain: Floats, grid: Grid) -> Floats:
+    """The background of one, and the detail of the other."""
+    sigmas = _DETAIL_SIGMA_MM / image.grid.voxel_mm
+    values = blur(image.values, *sigmas)
+    np.subtract(image.values, values, out=values)
+    values *= _finer(gain, grid, image)
+    values += blur(multiplied, *sigmas)
+
+    def local_mean() -> Floats:
+        return blur(Volume(values, image.affine).resampled(grid).values, 1, 1, 1)
+
+    # Noise dips below zero in the lungs, and cutting that off must not raise their mean.
+    before = local_mean()
+    values *= (values > 0) & (image.values > 0)
+    floor = faint(after := local_mean(), 1e-3)
+    return np.multiply(values, _finer(((before + floor) / (after + floor)).clip(0, 1), grid, image), out=values)

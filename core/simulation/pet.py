@@ -41,6 +41,12 @@ def scan(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol)
     return reconstructed(counts, scanner, protocol, *corrections if protocol.corrected else ())
 
 
+def scan_and_twin(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> tuple[Floats, Floats]:
+    """The same counts without correction and with, whatever `protocol.corrected` says."""
+    counts, *corrections = acquired(rng, phantom, scanner, protocol)
+    return reconstructed(counts, scanner, protocol), reconstructed(counts, scanner, protocol, *corrections)
+
+
 def acquired(rng: Generator, phantom: Phantom, scanner: Scanner, protocol: Protocol) -> tuple[Floats, Floats, Floats]:
     """The counts on each line, its chance of survival, and its expected scatter."""
     survival = scanner.survival(phantom.density)

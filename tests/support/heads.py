@@ -1,13 +1,12 @@
 """One bed of a brain PET, from a head that is unlike those of training."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.pet.scatter import Compton
-from photopeak.core.simulation.pet import Protocol, scan
+from photopeak.core.simulation.pet import Protocol, scan_and_twin
 from photopeak.core.simulation.phantom import Phantom, axes_mm
 from photopeak.core.simulation.random import log_uniform, smooth_noise
 
@@ -43,8 +42,5 @@ def head_scan(rng, phantom, tof_ps, field_mm, cut_mm):
     scanner = Scanner(96, field_mm, tof_ps, scatter, views=48 if tof_ps else 96)
     protocol = Protocol(log_uniform(rng, 5e5, 5e6), int(rng.integers(2, 5)), 12 if tof_ps else 16, rng.uniform(3.5, 7))
     cut = replace(scanner, field_mm=cut_mm)
-    image, twin = (
-        scan(copy.deepcopy(rng), phantom, scanner, one) * cut.field.mask
-        for one in (protocol, replace(protocol, corrected=True))
-    )
+    image, twin = (one * cut.field.mask for one in scan_and_twin(rng, phantom, scanner, protocol))
     return image, twin, cut

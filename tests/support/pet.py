@@ -38,6 +38,7 @@ def calibrated_earlier(folder, slices, image, format_):
     stored |= {"converged": False} if format_ == 2 else {}
     stored |= {"method": format_, "tof_ps": None} if format_ >= 3 else {}
     stored |= {"least_kev": None} if format_ >= 6 else {}
+    stored |= {"scatter_factor": 1.0} if format_ >= 7 else {}
     path = calibration.path_of(folder / "data/calibrations", "pet", setup)
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps({"format": format_} | stored))
