@@ -31,7 +31,7 @@ FIGURES = {
     "fit_error": Figure("Misfit to the measured views", "%", "fit", flag=20),
     "synthesis_error": Figure("Synthesis error on withheld views", "%", "synthesis", flag=35),
     "resimulation_error": Figure("Misfit of the re-simulated input", "%", "fit", flag=12, hold=25),
-    "halo": Figure("Tissue blacked out round a hot source", "%", "halo", flag=5),
+    "halo": Figure("Tissue that is blacked out", "%", "halo", flag=5),
     "outline_counts": Figure(
         "Counts a slice that show the body's outline", "{counts}", "counts", flag=30_000, hold=10_000, low_is_bad=True
     ),

@@ -68,7 +68,7 @@ def test_the_lungs_are_little_noisier_than_in_the_scanners_own_corrected_image(c
 def test_a_high_gain_on_unfiltered_noise_keeps_the_mean_and_draws_on_no_blank_voxel():
     image = placed(np.random.default_rng(0).poisson(3, (24, 96, 96)).astype(np.float32), 6.25 / 3)
     coarse = placed(np.ones((8, 32, 32), np.float32), 6.25)
-    found = Correction(2 * coarse.values, 0, gain=6 * coarse.values).applied(image, coarse.affine)
+    found = Correction(2 * coarse.values, coarse.values, 0, gain=6 * coarse.values).applied(image, coarse.affine)
     assert found.min() == 0
     assert found.mean() == pytest.approx(2 * image.values.mean(), rel=0.01)
     assert not found[image.values == 0].any()

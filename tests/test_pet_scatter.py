@@ -11,7 +11,7 @@ from photopeak.core.dicom import enhanced_pet, pet
 from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct
 from photopeak.core.pet.halo import worst_halo
-from photopeak.core.pet.scanner import Scanner
+from photopeak.core.pet.scanner import Scanner, Timing
 from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, Traced, scatter_of
 from photopeak.core.pet.scatter_factor import TRIAL, best_factor, errors
 from photopeak.core.pet.single_scatter import scattered_once
@@ -19,6 +19,7 @@ from photopeak.core.simulation.examples import placed
 from photopeak.core.simulation.objects import sphere
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import Phantom, axes_mm, torso
+from photopeak.models import correct_attenuation
 from photopeak.models.density import estimation
 from photopeak.models.density.estimation import Estimate
 from photopeak.models.density.inference import load_model
@@ -192,11 +193,20 @@ def test_a_urine_bag_that_blacks_out_tissue_is_flagged_and_placed(tmp_path):
     assert "blacks out tissue near z = " in made.DerivationDescription
 
 
+@pytest.mark.parametrize(("iterations", "subsets", "black"), [(2, 8, False), (4, 24, True)])
+def test_the_black_middle_of_a_large_trunk_is_a_halo_with_no_hot_source(iterations, subsets, black):
+    scanner, body = Scanner(96, 600, scatter=scatter_of(said := Detectors(True, subtracted=True))), cylinder(180, 16)
+    image = scan(np.random.default_rng(0), body, scanner, Protocol(2e6, iterations, subsets))
+    done = correct_attenuation(placed(image, 6.25), detectors=said, timing=Timing(used=False))
+    middle = done.image.values[:, 44:52, 44:52].mean() / np.median(done.image.values[body.density > 0.9])
+    assert (middle < 0.15, done.halo.percent > 5) == (black, black)
+
+
 def test_tissue_that_is_cold_with_no_hot_source_near_is_no_halo():
     """As the brain is, with a somatostatin analogue."""
     body = cylinder(150, 64)
     cold = body.activity * (1 - sphere((64, 96, 96), 6.25, np.array([120, 0, 0]), 140))
     far, near = (with_source(replace(body, activity=cold), (z, 110, 0), 60, 300).activity for z in (-120, 120))
-    assert worst_halo(far, placed(body.density, 6.25)).percent < 0.1
-    found = worst_halo(near, placed(body.density, 6.25))
+    assert worst_halo(far, far, placed(body.density, 6.25)).percent < 0.1
+    found = worst_halo(near, near, placed(body.density, 6.25))
     assert (found.percent, found.z_mm) == pytest.approx((15, 120), abs=7)

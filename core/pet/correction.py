@@ -141,12 +141,12 @@ def _unblurred(image: Floats, sigma: float) -> Floats:
     return image * (image / (blur(image, sigma, sigma, sigma) + faint(image, 1e-3))).clip(0.5, 2) if sigma else image
 
 
-def _slab(uncorrected: Floats, density: Floats, scanner: Scanner, method: Method) -> tuple[Floats, Floats, Floats]:
-    """Its field, its detail's gain, and the uncorrected image that its solution would give."""
+def _slab(uncorrected: Floats, density: Floats, scanner: Scanner, method: Method) -> tuple[Floats, ...]:
+    """Its field, its detail's gain, its solution, and the uncorrected image that this would give."""
     if scanner.tof_ps is not None:
         equation = _solved(uncorrected, density, scanner, _TOF_PASSES)
-        field = correction_field(uncorrected, equation.activity)
-        return field, equation.detail(uncorrected).gain(field), scanner.imaged(equation.sinogram()[0])
+        field = correction_field(uncorrected, activity := equation.activity)
+        return field, equation.detail(uncorrected).gain(field), activity, scanner.imaged(equation.sinogram()[0])
     sigma = _FILTER_SIGMA if method >= Method.MATCHED else 0
     equation = _solved(sharp := _unblurred(uncorrected, sigma), density, scanner, (_SUBSETS,) * 2)
     sinogram, scatter = equation.solve((_SUBSETS,) * 2, equation.shortfall(sharp)).sinogram()
@@ -157,7 +157,7 @@ def _slab(uncorrected: Floats, density: Floats, scanner: Scanner, method: Method
     # With a third of the real image in the divisor, no voxel can come out at much over three times the twin's.
     field, detail = correction_field((2 * again + uncorrected) / 3, twin, 0), equation.detail(uncorrected)
     field = detail.restored(field, twin, again) if method >= Method.DETAILED else field
-    return field, detail.gain(field), again
+    return field, detail.gain(field), twin, again
 
 
 def correct(
@@ -172,9 +172,10 @@ def correct(
     for done, (slab, kept) in enumerate(runs, start=1):
         parts.append([one[kept] for one in _slab(uncorrected[slab], density[slab], scanner, method)])
         progress(done / len(runs))
-    field, gain, again = map(np.concatenate, zip(*parts, strict=True))
+    field, gain, solution, again = map(np.concatenate, zip(*parts, strict=True))
     return Correction(
         field,
+        solution,
         _misfit_percent(uncorrected, again, density),
         steep=scanner.tof_ps is None,
         adjustments=_ADJUSTMENTS if method >= Method.MATCHED else 0,
@@ -190,4 +191,4 @@ def correct_to(uncorrected: Floats, activity: Floats, density: Floats, scanner: 
         traced = scanner.with_body(activity[slab], density[slab], survival)
         again.append(scanner.imaged(traced.detect(activity[slab], survival)[0])[kept])
     misfit = _misfit_percent(uncorrected, np.concatenate(again), density)
-    return Correction(correction_field(uncorrected, activity), misfit)
+    return Correction(correction_field(uncorrected, activity), activity, misfit)

@@ -17,6 +17,8 @@ _DETAIL_SIGMA_MM = 3.1
 class Correction:
     field: Floats
     """[z, y, x]: what the uncorrected image is to be multiplied by."""
+    solution: Floats
+    """[z, y, x]: the corrected image that it aims at. Where the uncorrected one is black, this only bounds it."""
     misfit_percent: float
     """How far the uncorrected image that the result would give is from the real one, inside the body."""
     steep: bool = False

@@ -143,7 +143,7 @@ def _correction(job: Job, progress: Progress) -> Result:
     ):
         notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
     if done.halo.percent > _WORTH_A_NOTE_PERCENT:
-        notes.append(f"A hot source blacks out tissue near z = {done.halo.z_mm:.0f} mm, and may hide a lesion there.")
+        notes.append(f"The input blacks out tissue near z = {done.halo.z_mm:.0f} mm, and may hide a lesion there.")
     if job.twin:
         with suppress(InputError):
             found = job.departure(job.twin, done)

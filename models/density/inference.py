@@ -132,7 +132,7 @@ def correct_attenuation(
         model=chosen,
         site_couch=on_couch is not None,
         resimulation_error_percent=done.misfit_percent,
-        halo=worst_halo(coarse, placed),
+        halo=worst_halo(coarse, turned_back(done.solution), placed),
         outline_counts=reading.outline_counts,
         tof_mismatch_percent=mismatch,
         scatter_mismatch_percent=_scatter_mismatch_percent(reading, found.detectors(detectors)),
