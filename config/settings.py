@@ -140,6 +140,7 @@ class PetOptions(Table):
     density_map: bool = False
     departure_map: bool = False
     model: Literal["density", "highresnet"] = "density"
+    scatter_subtracted: bool | None = None
     time_of_flight: bool | None = None
     weights: Place | None = None
 

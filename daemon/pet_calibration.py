@@ -70,7 +70,7 @@ def _look(request: Request) -> _Look:
     if found and found.shows_couch:
         density = found.density.values[found.slices]
         section = couch.cross_section(np.rot90(density, pet.quarter_turns_to_couch(job.scan.header), (1, 2)))
-    return _Look(job.setup, section, job.listed_timing.resolution_ps, pet.detectors(job.scan.header))
+    return _Look(job.setup, section, job.listed_timing.resolution_ps, job.scan.detectors(request.route.pet))
 
 
 class _Pair:

@@ -27,6 +27,7 @@ from photopeak.models.task import Task
 
 _SLAB_ROWS, _SLAB_SLICES = 32, 48
 _VALIDATION_EVERY = 5
+_FAULTS_OF_THE_INPUT = ("tof_mismatch", "scatter_mismatch", "outline_counts")
 
 
 def build(task: Task, paths: Sequence[Path], settings: Settings, folder: Path, progress: Progress) -> list[str]:
@@ -88,9 +89,9 @@ def _spect_cases(request: Request) -> Iterator[Case]:
 def _corrected(request: Request, scan: Scan) -> Corrected:
     """As by the engine. Fine-tuning changes no network that refuses an image, so what is refused now always is."""
     timing = scan.timing(request.settings.equipment, request.route.pet)
-    done = engine.correct(scan, PetOptions(), None, timing, pet.detectors(scan.header), no_progress)
+    done = engine.correct(scan, PetOptions(), None, timing, scan.detectors(request.route.pet), no_progress)
     findings = judge(engine.fit_figures(scan, done), request.route.quality)
-    if reason := why_held(one for one in findings if one.name in ("tof_mismatch", "scatter_mismatch")):
+    if reason := why_held(one for one in findings if one.name in _FAULTS_OF_THE_INPUT):
         raise InputError(reason)
     return done
 

@@ -113,9 +113,12 @@ def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_
     assert labels["scatter_fraction"] == pytest.approx(scattered(timed), abs=0.03)
 
 
-@pytest.mark.parametrize("cause", ["looks attenuation-corrected", "time of flight against the header", "cuts off"])
+@pytest.mark.parametrize(
+    "cause", ["looks attenuation-corrected", "time of flight against the header", "cuts off", "outline"]
+)
 def test_a_study_that_would_teach_something_false_is_left_out_and_named_before_its_twin(tmp_path, cause):
     fdg = examples.fdg_scan(slices=20, corrected="corrected" in cause)
+    fdg = (imaged(fdg[1], 400, counts_per_slice=3e3), fdg[1]) if "outline" in cause else fdg
     slices = tagged(uncorrected(fdg, "a"), ReconstructionMethod="OSEM TOF" if "flight" in cause else "OSEM")
     twin = tagged(corrected(fdg, "a"), SeriesInstanceUID="1.1")
     camera.save(tmp_path / "scans", *slices, *twin, *ct(fdg, "a", field_mm=360 if "cuts" in cause else 600))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pydicom
 import pytest
 
+from photopeak.config.settings import PetOptions
 from photopeak.core.arrays import blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.correction import on_working_grid
@@ -17,7 +18,7 @@ from photopeak.models import correct_attenuation
 from photopeak.models.screen.inference import screened
 from tests.support.data import shared
 from tests.support.pet import config, imaged, percent_error, tagged, uncorrected, values
-from tests.support.running import process, refusal
+from tests.support.running import process, record, refusal
 
 ADULT = torso((16, 96, 96), 6.25, fdg=True)
 
@@ -54,9 +55,20 @@ def test_blank_air_that_the_header_does_not_explain_is_refused():
 
 
 @pytest.mark.parametrize(("subtracted", "listed"), [(False, ["DECY", "SCAT"]), (True, ["DECY"])])
-def test_a_header_that_is_wrong_about_scatter_holds_the_result(tmp_path, subtracted, listed):
+def test_a_header_that_is_wrong_about_scatter_holds_the_result_until_the_route_says(
+    tmp_path, corrections, subtracted, listed
+):
     slices = uncorrected([imaged(ADULT, None, scatter=subtracted)], "a")
     refusal(tmp_path, *tagged(slices, CorrectedImage=listed, CollimatorType="NONE")).refused("scatter against")
+    made = process(tmp_path / "told", *slices, config=config(tmp_path, scatter_subtracted=subtracted))["pet"]
+    assert record(made[0])["parameters"]["scatter_subtracted"] is subtracted
+    assert percent_error(values(made), ADULT) < 13
+
+
+def test_a_calibration_does_not_outlast_a_change_in_what_the_route_says_of_scatter(short):
+    scan = Scan(tagged(uncorrected(short, "a"), CorrectedImage=["DECY", "SCAT"]), short[0])
+    silent, agreeing, denying = (scan.setup("", PetOptions(scatter_subtracted=one)) for one in (None, True, False))
+    assert silent == agreeing != denying
 
 
 @pytest.mark.parametrize(("share", "counts_per_slice"), [(1, 3e3), (0.002, 3e4)])

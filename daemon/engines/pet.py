@@ -79,7 +79,7 @@ class Job:
 
     @cached_property
     def setup(self) -> calibration.Setup:
-        return self.scan.setup(self.model.sha256)
+        return self.scan.setup(self.model.sha256, self.request.route.pet)
 
     @cached_property
     def calibration(self) -> calibration.Calibration | None:
@@ -96,7 +96,7 @@ class Job:
 
     @cached_property
     def detectors(self) -> Detectors:
-        said, found = pet.detectors(self.scan.header), self.calibration
+        said, found = self.scan.detectors(self.request.route.pet), self.calibration
         return replace(said, least_kev=found.least_kev, factor=found.scatter_factor) if found else said
 
     @cached_property
@@ -215,6 +215,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
         units = f"Bq/mL by a calibration on {found.studies} paired scan(s), whose spread was {spread}."
     parameters = {
         "scatter_fraction": round(done.scatter_fraction, 3),
+        "scatter_subtracted": job.detectors.subtracted,
         "least_kev": job.detectors.least_kev,
         "scatter_factor": job.detectors.factor,
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.pet.calibration import Setup
 from photopeak.core.pet.scanner import Timing
+from photopeak.core.pet.scatter import Detectors
 from photopeak.core.volume import Grid, Volume
 
 _RATES = ("BQML", "CPS", "PROPCPS")
@@ -57,17 +58,23 @@ class Scan:
         resolution_ps = equipment.tof_ps_of(tags.text(self.header, "ManufacturerModelName"))
         return Timing(options.time_of_flight if stated is None else stated, resolution_ps)
 
-    def setup(self, model_sha256: str) -> Setup:
+    def detectors(self, options: PetOptions) -> Detectors:
+        said = pet.detectors(self.header)
+        return said if options.scatter_subtracted is None else replace(said, subtracted=options.scatter_subtracted)
+
+    def setup(self, model_sha256: str, options: PetOptions) -> Setup:
         def said(*keywords: str) -> str:
             return " / ".join(tags.text(self.header, keyword) for keyword in keywords)
 
         drug = tags.first_item(self.header, "RadiopharmaceuticalInformationSequence")
         seconds = {round((tags.number(one, "ActualFrameDuration") or 0) / 1000) for one in self.slices}
+        applied = [one for one in tags.words(self.header, "CorrectedImage") if one != "SCAT"]
+        applied += ["SCAT"] * self.detectors(options).subtracted
         return Setup(
             scanner=said("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber", "StationName"),
             software=said("SoftwareVersions"),
             units=said("Units"),
-            corrections=" ".join([*sorted(tags.words(self.header, "CorrectedImage")), said("DecayCorrection")]),
+            corrections=" ".join([*sorted(applied), said("DecayCorrection")]),
             reconstruction=said("ReconstructionMethod", "ConvolutionKernel", "CollimatorType"),
             grid=f"{self.image.values.shape[1:]} of {self.image.grid.voxel_mm.round(1).tolist()} mm",
             half_life=f"{(tags.number(drug, 'RadionuclideHalfLife') or 0) / 60:.2g} min",

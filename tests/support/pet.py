@@ -8,6 +8,7 @@ import numpy as np
 from pydicom import uid
 from scipy import ndimage
 
+from photopeak.config.settings import PetOptions
 from photopeak.core import calibration
 from photopeak.core.dicom import simulated
 from photopeak.core.dicom.pet_writing import as_slices
@@ -33,7 +34,7 @@ def config(folder, **options):
 
 def calibrated_earlier(folder, slices, image, format_):
     """Store a calibration of BQ_PER_ML for these slices, with the keys that a release wrote in this format."""
-    setup = Scan(slices, image).setup(load_model().sha256)
+    setup = Scan(slices, image).setup(load_model().sha256, PetOptions())
     stored = {"setup": asdict(setup), "bq_per_ml": BQ_PER_ML, "studies": 3, "spread_percent": 1.0, "couch": None}
     stored |= {"converged": False} if format_ == 2 else {}
     stored |= {"method": format_, "tof_ps": None} if format_ >= 3 else {}
