@@ -228,8 +228,8 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
         "bq_per_ml": found and found.bq_per_ml,
     }
     summary = (
-        f"Attenuation and scatter corrected without CT: a neural network estimated {method}. The image was "
-        f"multiplied by the resulting correction field. {units}"
+        f"Attenuation and scatter corrected without CT: a neural network estimated {method}. The scanner's "
+        f"image was multiplied by the resulting factors. {units}"
     )
     model = (job.model.name, job.model.sha256)
     return Provenance(job.key, summary, [Step.AI_AC], parameters, job.scan.slices[:1], model=model, notes=notes)
