@@ -43,6 +43,18 @@ FIGURES = {
     "departure": Figure("Largest region unlike the CT-corrected series", "mL", "unlike CTAC", flag=250),
 }
 
+_REMEDIES = {
+    "weakest_view": "Check the camera's heads, and scan again.",
+    "resimulation_error": "Check that it was reconstructed by OSEM with no attenuation correction.",
+    "outline_counts": "Scan for longer, or correct by CT.",
+    "scatter_mismatch": "Set the route's pet.scatter_subtracted to what the console does.",
+    "tof_mismatch": "Check the series' ReconstructionMethod and the route's pet.time_of_flight.",
+    "mass_of_weight": "Check the patient's weight.",
+    "activity_of_dose": "Check the dose, its time and the calibration.",
+    "mean_suv": "Check the dose, the weight and the calibration.",
+}
+"""For the figures that hold a result by default."""
+
 
 class Limits(Table):
     """A site's limits for one figure. A limit that is left out is switched off."""
@@ -83,7 +95,7 @@ class Finding:
 
 
 def why_held(findings: Iterable[Finding]) -> str | None:
-    return " ".join(str(one) for one in findings if one.verdict == "hold") or None
+    return " ".join(f"{one} {_REMEDIES.get(one.name, '')}".strip() for one in findings if one.verdict == "hold") or None
 
 
 def judge(values: dict[str, float], site: dict[str, Limits]) -> list[Finding]:

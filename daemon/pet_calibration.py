@@ -100,7 +100,7 @@ class _Pair:
 
     def _scale(self, done: Corrected) -> float:
         if reason := why_held(judge(engine.fit_figures(self.job.scan, done), self.job.request.route.quality)):
-            raise InputError(f"Its correction would be held. {reason} Leave this study out.")
+            raise InputError(f"Its correction would be held. {reason} Or leave this study out.")
         ours, theirs, body = comparison.overlap(done.image, self.reference, done.density)
         return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))
 

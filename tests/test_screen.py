@@ -59,7 +59,9 @@ def test_a_header_that_is_wrong_about_scatter_holds_the_result_until_the_route_s
     tmp_path, corrections, subtracted, listed
 ):
     slices = uncorrected([imaged(ADULT, None, scatter=subtracted)], "a")
-    refusal(tmp_path, *tagged(slices, CorrectedImage=listed, CollimatorType="NONE")).refused("scatter against")
+    refusal(tmp_path, *tagged(slices, CorrectedImage=listed, CollimatorType="NONE")).refused(
+        "scatter against", "pet.scatter_subtracted"
+    )
     made = process(tmp_path / "told", *slices, config=config(tmp_path, scatter_subtracted=subtracted))["pet"]
     assert record(made[0])["parameters"]["scatter_subtracted"] is subtracted
     assert percent_error(values(made), ADULT) < 13

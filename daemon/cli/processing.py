@@ -60,7 +60,7 @@ def _run(name: str, work: Work, out: Path, *, nifti: bool, release: bool) -> Non
     with console.bar(console.printable(name[-40:])) as progress:
         result = work.run(progress)
     if result.hold and not release:
-        raise InputError(f"{result.hold} Check the scan, or add --release to write the result flagged.")
+        raise InputError(f"{result.hold} To write the result flagged, add --release.")
     folders = [out / f"{output}-{work.fingerprint[:10]}" for output in result.series]
     for folder, datasets in zip(folders, result.series.values(), strict=True):
         pipeline.save(datasets, folder)
