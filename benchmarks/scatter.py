@@ -19,7 +19,6 @@ from benchmarks.pet import by_true_density, corrected, measures, percentiles
 from benchmarks.synthesis import HELD_OUT
 from photopeak.core.arrays import blur
 from photopeak.core.pet import scatter_factor
-from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
 from photopeak.core.pet.scatter import Detectors, scatter_of
 from photopeak.core.pet.single_scatter import RESOLUTIONS
@@ -101,18 +100,17 @@ def random_scan(rng, bodies, kind, gantry=None):
 
 
 def accuracy(cases=30):
-    """The correction, beside the one that took scatter for a blur. Figures are as in `benchmarks.pet`."""
+    """The correction of scans whose scatter is that of followed photons. Figures are as in `benchmarks.pet`."""
     bodies, rows = [body for body in read_bodies(shared("data/anatomy")) if body.name in HELD_OUT], defaultdict(list)
     for case in range(cases):
         kind = ("septa", "3D", "TOF")[case % 3]
         image, twin, phantom, scanner, protocol = random_scan(np.random.default_rng([95, case]), bodies, kind)
         options = {"detectors": protocol.detectors, "timing": Timing(kind == "TOF", scanner.tof_ps)}
-        for method in (Method.COMPTON, Method.TRACED):
-            done, after = corrected(image, scanner, method=method, **options)
-            best = measures(by_true_density(image, phantom, done), twin, phantom)
-            rows[kind, method.name].append(measures(after, twin, phantom) | {"mape_true_density": best["mape"]})
-    for (kind, method), found in rows.items():
-        print(json.dumps({"kind": kind, "method": method} | percentiles(found)))
+        done, after = corrected(image, scanner, **options)
+        best = measures(by_true_density(image, phantom, done), twin, phantom)
+        rows[kind].append(measures(after, twin, phantom) | {"mape_true_density": best["mape"]})
+    for kind, found in rows.items():
+        print(json.dumps({"kind": kind} | percentiles(found)))
 
 
 def site(cases=6):

@@ -118,8 +118,8 @@ def train(
     done, step, seconds = 0, 0, 0.0
     if checkpoint.exists():
         tensors, record = weights.read(checkpoint)
-        if record["run"] != run or tensors.keys() != (network.state_dict() | optimiser.state).keys():
-            raise InputError(f"{checkpoint} is from a run with other settings: repeat those, or delete it.")
+        if record["run"] != run or weights.shapes(tensors) != weights.shapes(network.state_dict() | optimiser.state):
+            raise InputError(f"{checkpoint} is from another release or other settings: repeat those, or delete it.")
         done, step, seconds = record["done"], record["step"], record["cpu_seconds"]
         for name, value in (network.state_dict() | optimiser.state).items():
             value.copy_(tensors[name])

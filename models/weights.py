@@ -43,12 +43,15 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise InputError(f"{path} is not a Photopeak weights file: give one made by `photopeak train`.") from error
 
 
+def shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in tensors.items()}
+
+
 def restore(network: nn.Module, name: str, path: Path) -> None:
     tensors, record = read(path)
     if record.get("model") == name and hasattr(network, "migrated"):
         tensors = network.migrated(tensors)  # type: ignore[operator]
-    shapes = {key: value.shape for key, value in network.state_dict().items()}
-    if record.get("model") != name or shapes != {key: value.shape for key, value in tensors.items()}:
+    if record.get("model") != name or shapes(network.state_dict()) != shapes(tensors):
         raise InputError(f"{path} does not hold weights for this release's '{name}' model: train them again.")
     network.load_state_dict(tensors)
 

@@ -94,7 +94,7 @@ def test_a_scan_in_runs_gives_what_it_gives_whole(fdg):
 
 
 def test_fixed_statistics_fold_into_a_layer_exactly():
-    layer, features = load_model().network.unet.down[1][0], torch.linspace(-1, 1, 2 * 32 * 64).view(2, 32, 8, 8)
+    layer, features = load_model().network.unet.down[1][0], torch.linspace(-1, 1, 2 * 48 * 64).view(2, 48, 8, 8)
     np.testing.assert_allclose(layer(features), layer[1](layer[0](features)).relu(), atol=1e-4)
 
 

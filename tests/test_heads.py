@@ -11,6 +11,7 @@ from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import Scan
 from photopeak.daemon.inputs import gather
 from photopeak.models import correct_attenuation
+from photopeak.models.density.inference import FORMER_WEIGHTS
 from tests.support.data import shared
 from tests.support.heads import head_scan, random_head
 from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, tagged, uncorrected, values
@@ -75,7 +76,7 @@ def test_a_calibration_of_format_4_or_5_keeps_its_correction(tmp_path, format_):
     calibrated_earlier(tmp_path, slices := uncorrected([image], "a"), image, format_)
     found = values(process(tmp_path / "a", *slices, config=site)["pet"]) / BQ_PER_ML
     earlier, later = (
-        correct_attenuation(image, timing=Timing(True), method=one).image.values
+        correct_attenuation(image, timing=Timing(True), method=one, weights_path=FORMER_WEIGHTS).image.values
         for one in (Method(format_), Method(format_ + 1))
     )
     np.testing.assert_allclose(found, earlier, atol=2e-3 * earlier.max())

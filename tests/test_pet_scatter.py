@@ -12,7 +12,7 @@ from photopeak.core.pet.calibration import Method
 from photopeak.core.pet.correction import correct
 from photopeak.core.pet.halo import worst_halo
 from photopeak.core.pet.scanner import Scanner, Timing
-from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, Traced, scatter_of
+from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction, scatter_of
 from photopeak.core.pet.scatter_factor import TRIAL, best_factor, errors
 from photopeak.core.pet.single_scatter import scattered_once
 from photopeak.core.simulation.examples import placed
@@ -22,7 +22,7 @@ from photopeak.core.simulation.phantom import Phantom, axes_mm, torso
 from photopeak.models import correct_attenuation
 from photopeak.models.density import estimation
 from photopeak.models.density.estimation import Estimate
-from photopeak.models.density.inference import load_model
+from photopeak.models.density.inference import FORMER_WEIGHTS, load_model
 from tests.support.camera import make, save
 from tests.support.pairs import PUBLISHED, Ring, followed, line_source, nema_percent
 from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, corrected, enhanced, tagged, uncorrected, values
@@ -169,11 +169,11 @@ def test_the_strength_of_scatter_is_read_between_and_beyond_the_two_that_were_tr
     assert best_factor([errors(usual, tried, theirs, placed(patient.density, 6.25))]) == found
 
 
-@pytest.mark.parametrize(("format_", "model"), [(6, Compton), (7, Traced)])
+@pytest.mark.parametrize(("format_", "model"), [(6, Compton.of), (7, scatter_of)])
 def test_a_calibration_keeps_the_scatter_and_the_one_field_that_it_was_made_with(tmp_path, short, format_, model):
     site, slices = config(tmp_path), tagged(uncorrected(short, "a"), CollimatorType="NONE")
     calibrated_earlier(tmp_path, slices, short[0], format_)
-    network, image, scatter = load_model().network, short[0], model.of(Detectors(False))
+    network, image, scatter = load_model(FORMER_WEIGHTS).network, short[0], model(Detectors(False))
     first = estimation.first_look(network, image.values)
     found = estimation.with_thinner_lungs(estimation.final_look(network, image.values, first, 600, lambda _: scatter))
     expected = (

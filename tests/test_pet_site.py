@@ -13,13 +13,14 @@ from pydicom import uid
 
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
-from photopeak.core.pet.calibration import Method
+from photopeak.core.pet.calibration import FORMER_MODEL, Method
 from photopeak.core.pet.correction import correct, correction_field, solve_activity
 from photopeak.core.simulation import examples
 from photopeak.models import correct_attenuation
 from photopeak.models.baselines import highresnet
 from photopeak.models.density import estimation
-from photopeak.models.density.inference import load_model
+from photopeak.models.density.inference import FORMER_WEIGHTS, load_model
+from photopeak.models.weights import SHIPPED
 from tests.support import camera, validation
 from tests.support.camera import STARTED
 from tests.support.peers import ENGINES, Node
@@ -104,7 +105,7 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     made = process(tmp_path / "a", *slices, config=config(tmp_path))["pet"]
     parameters, image = record(made[0])["parameters"], short[0].values
     assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
-    network = load_model().network
+    network = load_model(FORMER_WEIGHTS).network
     first = estimation.first_look(network, image, framed=format_ == 3)
     found = estimation.final_look(network, image, first, 600, estimation.Estimate.even_scatter)
     scanner = found.scanner(600, found.even_scatter())
@@ -115,6 +116,21 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     expected = image * field * BQ_PER_ML
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), newest * BQ_PER_ML, atol=5e-3 * expected.max())
+
+
+def test_a_calibration_keeps_its_weights_until_it_is_made_again(tmp_path, short):
+    calibrated_earlier(tmp_path, slices := uncorrected(short, "a"), short[0], 7)
+
+    def units_and_model(name, **options):
+        made = process(tmp_path / name, *slices, config=config(tmp_path, **options))["pet"][0]
+        return made.Units, record(made)["model"]["sha256"]
+
+    assert units_and_model("before") == ("BQML", FORMER_MODEL)
+    assert units_and_model("named", weights=str(SHIPPED / "density.safetensors"))[0] == "PROPCNTS"
+    camera.save(tmp_path / "pair", *slices, *corrected(short, "a"))
+    assert cli("calibrate", "pet", tmp_path / "pair", "--config", config(tmp_path)).code == 0
+    assert units_and_model("after") == ("BQML", load_model().sha256)
+    assert len(list((tmp_path / "data/calibrations").iterdir())) == 1
 
 
 def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, short):
@@ -165,9 +181,9 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
         (whole.replace('"least_kev": null', '"least_kev": 42'), "damaged"),
         (whole.replace('"scatter_factor": 1.0', '"scatter_factor": -1'), "damaged"),
-        (whole.replace('"method": 7', '"method": 0'), "damaged"),
+        (whole.replace('"method": 8', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 7', '"format": 8'), "later Photopeak"),
+        (whole.replace('"format": 8', '"format": 9'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

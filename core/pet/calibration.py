@@ -1,7 +1,7 @@
 """What turns a corrected image into Bq/mL, for one scanner and protocol."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ class Method(IntEnum):
 
 
 NEWEST_METHOD = max(Method)
+FORMER_MODEL = "035ce884783dc3d207647355764f48342127f0666abfd5f6c9eb1f2659be235d"
+"""The hash of the weights of releases 0.4 to 0.11, which still ship for the calibrations that were made with them."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,11 @@ def _built(stored: dict[str, Any]) -> Calibration:
 def find(folder: Path, setup: Setup) -> Calibration | None:
     path = calibration.path_of(folder, "pet", setup)
     return calibration.load(path, "pet", _built) if path.is_file() else None
+
+
+def remove_former(folder: Path, setup: Setup) -> None:
+    """A calibration with the shipped weights replaces one with those that shipped before."""
+    calibration.path_of(folder, "pet", replace(setup, model=FORMER_MODEL)).unlink(missing_ok=True)
 
 
 def nearest_differences(folder: Path, setup: Setup) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from photopeak.config.settings import Settings
+from photopeak.core.pet.calibration import remove_former
 from photopeak.daemon import pet_calibration, routing
 from photopeak.daemon.cli import console
 from photopeak.daemon.evaluation import report
@@ -55,6 +56,8 @@ def calibrate_pet(paths: Sequence[Path], config: Path, sender: str | None) -> No
     couch = "The couch is the CTs'" if found.couch else "No CT shows the couch, so it stays estimated"
     scatter = f"Scatter is taken to be {found.scatter_factor:g} times what the header implies"
     path = found.save(settings.calibrations_dir)
+    if requests[0].route.pet.weights is None:
+        remove_former(settings.calibrations_dir, found.setup)
     console.out.print(
         console.printable(f"{found.bq_per_ml:.4g} Bq/mL for each unit. {spread}. {couch}. {scatter}. Saved as {path}")
     )

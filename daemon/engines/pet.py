@@ -62,6 +62,12 @@ def correct(
     )
 
 
+def _model(options: PetOptions) -> Model:
+    from photopeak.models.density.inference import load_model
+
+    return load_model(options.weights, options.model)
+
+
 @dataclass(eq=False)
 class Job:
     """One series' correction, which is worked out once however many results need it."""
@@ -72,18 +78,29 @@ class Job:
     _departure: Departure | None = None
 
     @cached_property
-    def model(self) -> Model:
-        from photopeak.models.density.inference import load_model
-
-        return load_model(self.request.route.pet.weights, self.request.route.pet.model)
-
-    @cached_property
     def setup(self) -> calibration.Setup:
-        return self.scan.setup(self.model.sha256, self.request.route.pet)
+        """With the route's weights."""
+        options = self.request.route.pet
+        return self.scan.setup(_model(options).sha256, options)
 
     @cached_property
     def calibration(self) -> calibration.Calibration | None:
-        return calibration.find(self.request.settings.calibrations_dir, self.setup)
+        folder = self.request.settings.calibrations_dir
+        if (found := calibration.find(folder, self.setup)) or self.request.route.pet.weights:
+            return found
+        return calibration.find(folder, replace(self.setup, model=calibration.FORMER_MODEL))
+
+    @cached_property
+    def options(self) -> PetOptions:
+        """The route's, but with the weights that the calibration was made with."""
+        from photopeak.models.density.inference import FORMER_WEIGHTS
+
+        former = self.calibration and self.calibration.setup != self.setup
+        return self.request.route.pet.model_copy(update={"weights": FORMER_WEIGHTS} if former else {})
+
+    @cached_property
+    def model(self) -> Model:
+        return _model(self.options)
 
     @cached_property
     def listed_timing(self) -> Timing:
@@ -116,7 +133,7 @@ class Job:
         couch = np.array(found.couch, np.float32) if found and found.couch else None
         method = found.method if found else NEWEST_METHOD
         self._done = done = self._done or correct(
-            self.scan, self.request.route.pet, couch, self.timing, self.detectors, progress, method
+            self.scan, self.options, couch, self.timing, self.detectors, progress, method
         )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 

@@ -26,6 +26,8 @@ from photopeak.models.density.estimation import Estimate
 from photopeak.models.density.network import DensityNet
 from photopeak.models.screen.inference import Reading, screened
 
+FORMER_WEIGHTS = weights.SHIPPED / "density-0.4.safetensors"
+"""See `calibration.FORMER_MODEL`."""
 _SHORTEST_MM, _SHORTEST_TRUNK_MM = 90.0, 50.0
 _SMALLEST_TISSUE_LITRES = 0.5
 _SEND_PLAIN = "Send the series as the console reconstructs it with neither attenuation nor scatter correction."

@@ -56,7 +56,7 @@ def image_loss(density: Tensor, batch: Batch) -> Tensor:
         mean(relative, body)
         + 0.15 * mean(relative, lesions, 10)
         + 0.6 * ((mean(error.square(), body) + 1e-6) / (mean(truth.square(), body) + 1e-4)).sqrt()
-        + 0.2 * torch.log1p(mean(error, lung, 500).abs() / (mean(truth, lung, 500) + floor))
+        + 0.35 * torch.log1p(mean(error, lung, 500).abs() / (mean(truth, lung, 500) + floor))
     )
     return terms.mean()
 

@@ -1,5 +1,6 @@
 """The density networks. They take features [scan, z, channel, y, x]."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
@@ -45,7 +46,7 @@ class DensityNet(Network):
     def __init__(self) -> None:
         super().__init__()
         self.draft = DraftNet().requires_grad_(False)
-        self.unet = UNet(FINAL_CHANNELS, 1, (32, 64, 112, 160), scalars=len(SCALARS), solid=True)
+        self.unet = UNet(FINAL_CHANNELS, 1, (48, 96, 160, 224), scalars=len(SCALARS), solid=True)
         self.register_buffer("revises_itself", torch.tensor(False))
 
     def in_runs(self, runs: Iterable[Tensor], scans: int = 1) -> tuple[Tensor, Tensor]:
@@ -59,8 +60,22 @@ class DensityNet(Network):
         return logits[:, 0] + 0.7 * torch.cat(drafts), scalars
 
     def migrated(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Weights of releases before 0.3 neither join slices nor revise their own result, and go on as they were."""
-        if "revises_itself" in stored:
-            return stored
-        joins = {name: torch.zeros_like(one) for name, one in self.state_dict().items() if ".across." in name}
-        return stored | joins | {"revises_itself": torch.tensor(False)}
+        """Weights of earlier releases, in a form that gives what they gave.
+
+        Those before 0.12 have fewer channels. Those before 0.3 neither join slices nor revise their own result.
+        """
+        fresh = self.state_dict()
+        if "revises_itself" not in stored:
+            joins = {name: torch.zeros_like(one) for name, one in fresh.items() if ".across." in name}
+            stored = stored | joins | {"revises_itself": torch.tensor(False)}
+        return {name: _within(fresh[name], one) if name in fresh else one for name, one in stored.items()}
+
+
+def _within(fresh: Tensor, stored: Tensor) -> Tensor:
+    """A layer's `stored` channels, then more that start `fresh`. The stored take nothing from those until trained."""
+    if not 0 < stored.ndim == fresh.ndim or any(map(operator.gt, stored.shape, fresh.shape, strict=True)):
+        return stored
+    wider = fresh.clone()
+    wider[: len(stored)] = 0
+    wider[tuple(map(slice, stored.shape))] = stored
+    return wider

@@ -18,7 +18,7 @@ from photopeak.core.simulation.pet import Protocol, acquired, reconstructed
 from photopeak.core.simulation.phantom import torso
 from photopeak.core.volume import Grid, Volume
 from photopeak.daemon.engines.pet_scans import Scan
-from photopeak.models.density.inference import load_model
+from photopeak.models.density.inference import FORMER_WEIGHTS, load_model
 from tests.support.camera import STARTED, make
 from tests.support.peers import toml
 
@@ -33,8 +33,8 @@ def config(folder, **options):
 
 
 def calibrated_earlier(folder, slices, image, format_):
-    """Store a calibration of BQ_PER_ML for these slices, with the keys that a release wrote in this format."""
-    setup = Scan(slices, image).setup(load_model().sha256, PetOptions())
+    """Store a calibration of BQ_PER_ML for these slices, with the weights and keys of this format's release."""
+    setup = Scan(slices, image).setup(load_model(FORMER_WEIGHTS).sha256, PetOptions())
     stored = {"setup": asdict(setup), "bq_per_ml": BQ_PER_ML, "studies": 3, "spread_percent": 1.0, "couch": None}
     stored |= {"converged": False} if format_ == 2 else {}
     stored |= {"method": format_, "tof_ps": None} if format_ >= 3 else {}
