@@ -69,7 +69,7 @@ def _finer(coarse: Floats, grid: Grid, like: Volume) -> Floats:
 
 
 def _with_detail(multiplied: Floats, image: Volume, gain: Floats, grid: Grid) -> Floats:
-    """The background of one, and the detail of the other."""
+    """The background of `multiplied`, with the detail of `image` times `gain`."""
     sigmas = _DETAIL_SIGMA_MM / image.grid.voxel_mm
     values = blur(image.values, *sigmas)
     np.subtract(image.values, values, out=values)

@@ -121,10 +121,8 @@ def correct_attenuation(
         done = correct(turned, density, scanner, part(progress, 0.7, 1), method)
 
     turned_back = partial(np.rot90, k=-quarter_turns, axes=(1, 2))
-    done, density = (
-        done.changed(lambda one: turned_back(with_corners(one, field_mm / VOXEL_MM / 2))),
-        turned_back(density),
-    )
+    done = done.changed(lambda one: turned_back(with_corners(one, field_mm / VOXEL_MM / 2)))
+    density = turned_back(density)
     coarse, placed = working.values * done.field, Volume(density, working.affine)
     return Corrected(
         image=image.while_upright(partial(done.applied, affine=working.affine)),
