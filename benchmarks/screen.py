@@ -80,8 +80,7 @@ def outline(cases=60):
             protocol = replace(protocol, counts_per_slice=log_uniform(rng, 2e3, 2e5))
         else:
             phantom = dimmed(phantom, log_uniform(rng, 1e-3, 0.5), 85)
-        counts, *corrections = pet.acquired(rng, phantom, scanner, protocol)
-        image, twin = (pet.reconstructed(counts, scanner, protocol, *one) for one in ((), corrections))
+        image, twin = pet.scan_and_twin(rng, phantom, scanner, protocol)
         with suppress(InputError):
             timing = Timing(scanner.tof_ps is not None, scanner.tof_ps)
             done, after = corrected(image, scanner, detectors=protocol.detectors, timing=timing)
