@@ -1,10 +1,12 @@
 """Array types and small array tools."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
@@ -15,7 +17,7 @@ Progress = Callable[[float], None]
 """Told the fraction of a long piece of work that is done."""
 
 FWHM_PER_SIGMA = 2.354820045
-_BAND_ROWS, _DENSE_SIZE = 64, 512
+_BAND_ROWS, _DENSE_SIZE = 32, 128
 
 
 def no_progress(fraction: float) -> None:
@@ -53,32 +55,38 @@ def slabs(length: int, longest: int, margin: int) -> list[tuple[slice, slice]]:
 
 
 def mix(values: Floats, matrix: Floats, axis: int) -> Floats:
-    """Apply `matrix` [new, old] along one axis."""
+    """Apply `matrix` [new, old] along one axis. Where it is zero away from a diagonal, it costs next to nothing."""
     matrix = matrix.astype(np.float32, copy=False)
     axis %= values.ndim
-    if len(matrix) >= 2 * _BAND_ROWS and max(matrix.shape) > _DENSE_SIZE:
-        return np.concatenate(
-            [_mix_band(values, rows, axis) for rows in np.array_split(matrix, len(matrix) // _BAND_ROWS)], axis
-        )
-    if axis == values.ndim - 1:
-        return values @ matrix.T
     before, after = values.shape[:axis], values.shape[axis + 1 :]
-    return (matrix @ values.reshape(*before, values.shape[axis], -1)).reshape(*before, len(matrix), *after)
+    if max(matrix.shape) <= _DENSE_SIZE and not after:
+        return values @ matrix.T
+    stacked = values.reshape(math.prod(before), values.shape[axis], math.prod(after))
+    mixed = np.empty((len(stacked), len(matrix), stacked.shape[2]), np.result_type(values, matrix))
+    for rows, columns in _bands(matrix):
+        if after:
+            np.matmul(matrix[rows, columns], stacked[:, columns], out=mixed[:, rows])
+        else:
+            np.matmul(stacked[:, columns, 0], matrix[rows, columns].T, out=mixed[:, rows, 0])
+    return mixed.reshape(*before, len(matrix), *after)
 
 
-def _mix_band(values: Floats, rows: Floats, axis: int) -> Floats:
-    """Leave out the columns that are zero, so that a long axis costs in proportion to its length."""
-    used = np.flatnonzero(rows.any(axis=0))
-    band = slice(used[0], used[-1] + 1) if len(used) else slice(1)
-    return mix(values[(slice(None),) * axis + (band,)], rows[:, band], axis)
+def _bands(matrix: Floats) -> Iterator[tuple[slice, slice]]:
+    """Runs of rows, each with the columns in which it is not zero."""
+    if max(matrix.shape) <= _DENSE_SIZE:
+        yield np.s_[:, :]
+        return
+    for first in range(0, len(matrix), _BAND_ROWS):
+        used = np.flatnonzero(matrix[rows := slice(first, first + _BAND_ROWS)].any(axis=0))
+        yield rows, slice(used[0], used[-1] + 1) if len(used) else slice(1)
 
 
 def gaussian_matrix(size: int, sigma: float) -> Floats:
-    """A blur that keeps a constant constant. Through `mix` its cost does not depend on `sigma`."""
-    offsets = np.arange(size)[:, None] - np.arange(size)
-    weights = np.exp(-0.5 * (offsets / max(sigma, 1e-3)) ** 2)
+    """A blur that keeps a constant constant."""
+    weights = np.exp(-0.5 * (np.arange(1 - size, size) / max(sigma, 1e-3)) ** 2)
     weights[weights < 1e-7] = 0  # Subnormal floats would slow the product a hundredfold.
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    rows = sliding_window_view(weights, size)[::-1]
+    return np.divide(rows, rows.sum(axis=1, keepdims=True), out=np.empty((size, size), np.float32))
 
 
 def blur(values: Floats, *sigmas: float) -> Floats:

@@ -65,6 +65,9 @@ def channels_last(network: nn.Module) -> None:
 def load(name: str, build: Callable[[], nn.Module], path: Path | None = None) -> Model:
     """The model `name`, with its shipped weights or those at `path`."""
     path = path or SHIPPED / f"{name}.safetensors"
-    restore(network := build(), name, path)
+    network: Any = build()
+    if hasattr(network, "as_wide_as"):
+        network = network.as_wide_as(read(path)[0])
+    restore(network, name, path)
     channels_last(network.eval().requires_grad_(False))
     return Model(name, hashlib.sha256(path.read_bytes()).hexdigest(), network)

@@ -7,7 +7,8 @@ import pytest
 
 from photopeak.core.arrays import blur, slabs
 from photopeak.core.pet import correction
-from photopeak.core.pet.correction import correct, correction_field, solve_activity
+from photopeak.core.pet.correction import correct, solve_activity
+from photopeak.core.pet.factors import correction_field
 from photopeak.core.pet.scanner import Scanner
 from photopeak.core.pet.scatter import Compton, Detectors, EvenFraction
 from photopeak.core.simulation.objects import sphere

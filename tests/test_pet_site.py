@@ -14,7 +14,8 @@ from pydicom import uid
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
 from photopeak.core.pet.calibration import FORMER_MODEL, Method
-from photopeak.core.pet.correction import correct, correction_field, solve_activity
+from photopeak.core.pet.correction import correct, solve_activity
+from photopeak.core.pet.factors import correction_field
 from photopeak.core.simulation import examples
 from photopeak.models import correct_attenuation
 from photopeak.models.baselines import highresnet

@@ -23,7 +23,7 @@ from photopeak.core.operators.osem import interleave
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.detail import Detail
 from photopeak.core.pet.extent import measured_part
-from photopeak.core.pet.factors import Correction
+from photopeak.core.pet.factors import Correction, correction_field
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.volume import Grid, Volume
 
@@ -125,12 +125,6 @@ def solve_activity(
     )
 
 
-def correction_field(uncorrected: Floats, corrected: Floats, sigma: float = 0.6) -> Floats:
-    """The factor that turns one image into the other, when both are smoothed by `sigma` voxels."""
-    before, after = (blur(image, sigma, sigma, sigma) for image in (uncorrected, corrected))
-    return after / (before + faint(before, 1e-3))
-
-
 def _misfit_percent(uncorrected: Floats, again: Floats, density: Floats) -> float:
     real, simulated = (blur(image, 1.5, 1.5, 1.5)[density > 0.1] for image in (uncorrected, again))
     return float(100 * np.abs(simulated - real).sum() / real.sum())
@@ -142,11 +136,24 @@ def _unblurred(image: Floats, sigma: float) -> Floats:
 
 
 def _slab(uncorrected: Floats, density: Floats, scanner: Scanner, method: Method) -> tuple[Floats, ...]:
-    """Its field, its detail's gain, its solution, and the uncorrected image that this would give."""
-    if scanner.tof_ps is not None:
+    """Its field, its solution, the uncorrected image that this would give, and any gain of its detail."""
+    if scanner.tof_ps is None:
+        equation, field, solution, again = _unconverged(uncorrected, density, scanner, method)
+    else:
         equation = _solved(uncorrected, density, scanner, _TOF_PASSES)
-        field = correction_field(uncorrected, activity := equation.activity)
-        return field, equation.detail(uncorrected).gain(field), activity, scanner.imaged(equation.sinogram()[0])
+        solution, again = equation.activity, scanner.imaged(equation.sinogram()[0])
+        field = correction_field(uncorrected, solution)
+    if method < Method.DETAILED:
+        return field, solution, again
+    detail = equation.detail(uncorrected)
+    field = field if scanner.tof_ps else detail.restored(field, solution, again)
+    return field, solution, again, detail.gain(field)
+
+
+def _unconverged(
+    uncorrected: Floats, density: Floats, scanner: Scanner, method: Method
+) -> tuple[_Equation, Floats, Floats, Floats]:
+    """The equation, the field, and the scan of its solution with correction and without."""
     sigma = _FILTER_SIGMA if method >= Method.MATCHED else 0
     equation = _solved(sharp := _unblurred(uncorrected, sigma), density, scanner, (_SUBSETS,) * 2)
     sinogram, scatter = equation.solve((_SUBSETS,) * 2, equation.shortfall(sharp)).sinogram()
@@ -155,9 +162,7 @@ def _slab(uncorrected: Floats, density: Floats, scanner: Scanner, method: Method
         for corrections in ((), (equation.survival, scatter))
     )
     # With a third of the real image in the divisor, no voxel can come out at much over three times the twin's.
-    field, detail = correction_field((2 * again + uncorrected) / 3, twin, 0), equation.detail(uncorrected)
-    field = detail.restored(field, twin, again) if method >= Method.DETAILED else field
-    return field, detail.gain(field), twin, again
+    return equation, correction_field((2 * again + uncorrected) / 3, twin, 0), twin, again
 
 
 def correct(
@@ -172,14 +177,14 @@ def correct(
     for done, (slab, kept) in enumerate(runs, start=1):
         parts.append([one[kept] for one in _slab(uncorrected[slab], density[slab], scanner, method)])
         progress(done / len(runs))
-    field, gain, solution, again = map(np.concatenate, zip(*parts, strict=True))
+    field, solution, again, *gain = map(np.concatenate, zip(*parts, strict=True))
     return Correction(
         field,
         solution,
         _misfit_percent(uncorrected, again, density),
         steep=scanner.tof_ps is None,
         adjustments=_ADJUSTMENTS if method >= Method.MATCHED else 0,
-        gain=gain if method >= Method.DETAILED else None,
+        gain=gain[0] if gain else None,
     )
 
 

@@ -17,11 +17,12 @@ import numpy as np
 
 from photopeak.core.arrays import Floats, blur, faint
 from photopeak.core.operators.lines import LineProjector
+from photopeak.core.pet.factors import correction_field
 from photopeak.core.pet.scanner import Scanner
 
 _PACE, _TOF_PACE = 2.0, 0.5
 """The constant in q. Less would lose small lesions' contrast, and more would add to the noise."""
-_SMOOTHING, _MISSED_SIGMA = (0.7,) * 3, (1.3,) * 3
+_SMOOTHING, _MISSED_SIGMA = 0.7, 1.3
 """In voxels. A gain that followed the noise would bias the mean. The solution may lack what the second blurs away."""
 _MOST_GAIN = 5
 """Relative to F. More would only bring back the noise of the haze in the air."""
@@ -44,13 +45,13 @@ class Detail:
             return scanner.field.unpack(projector.adjoint(sinogram, np.arange(scanner.views)) / scanner.views)
 
         part = uncorrected * mean_of_lines(scanner.projector, 1 / projected)
-        pace = blur(part, *_SMOOTHING) * np.float32(scanner.updates * (_TOF_PACE if scanner.tof_ps else _PACE))
+        pace = blur(part, *[_SMOOTHING] * 3) * np.float32(scanner.updates * (_TOF_PACE if scanner.tof_ps else _PACE))
         mean_survival = mean_of_lines(LineProjector(scanner.field, scanner.projector.angles_rad), survival)
         return Detail(uncorrected, np.maximum(mean_survival, 1e-6), np.maximum(pace, 1e-3))
 
     def gain(self, field: Floats, faster: float = 1) -> Floats:
-        before, after = (blur(one, *_SMOOTHING) for one in (self.uncorrected, field * self.uncorrected))
-        background, pace = after / (before + faint(before, 1e-3)), np.float32(faster) * self.pace
+        background = correction_field(self.uncorrected, field * self.uncorrected, _SMOOTHING)
+        pace = np.float32(faster) * self.pace
         share = np.clip(background * self.survival, 1 / _MOST_GAIN, None)
         return background * np.expm1(-pace * share) / (np.expm1(-pace) * share)
 
@@ -58,5 +59,5 @@ class Detail:
         """The field, with the detail that its solution has missed. That gives `again`, or with correction `twin`."""
         corrected = field * self.uncorrected
         missed = twin + self.gain(field, faster=2) * (self.uncorrected - again) - corrected
-        missed -= blur(missed, *_MISSED_SIGMA)
+        missed -= blur(missed, *[_MISSED_SIGMA] * 3)
         return field * (1 + missed / (corrected + faint(corrected, 0.01))).clip(0.5, 2)

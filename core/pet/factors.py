@@ -13,6 +13,12 @@ _DETAIL_SIGMA_MM = 3.1
 """What this blur takes out of an image, the scanner model's grid is too coarse to show."""
 
 
+def correction_field(uncorrected: Floats, corrected: Floats, sigma: float = 0.6) -> Floats:
+    """The factor that turns one image into the other, when both are smoothed by `sigma` voxels."""
+    before, after = (blur(image, sigma, sigma, sigma) for image in (uncorrected, corrected))
+    return after / (before + faint(before, 1e-3))
+
+
 @dataclass(frozen=True, eq=False)
 class Correction:
     field: Floats

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from photopeak.core.arrays import Floats, radii, slabs
-from photopeak.core.pet.correction import correction_field, solve_activity
+from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.couch import body_of, shows_trunk
 from photopeak.core.pet.extent import carried_outwards
+from photopeak.core.pet.factors import correction_field
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton, Detectors, EvenFraction, Scatter, scatter_of
 from photopeak.models.density import framing

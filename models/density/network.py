@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -43,10 +43,10 @@ class DensityNet(Network):
     revises_itself: Tensor
     """Whether it has learned to take its own result for a draft, as any step of training teaches it."""
 
-    def __init__(self) -> None:
+    def __init__(self, widths: Sequence[int] = (48, 96, 160, 224)) -> None:
         super().__init__()
         self.draft = DraftNet().requires_grad_(False)
-        self.unet = UNet(FINAL_CHANNELS, 1, (48, 96, 160, 224), scalars=len(SCALARS), solid=True)
+        self.unet = UNet(FINAL_CHANNELS, 1, widths, scalars=len(SCALARS), solid=True)
         self.register_buffer("revises_itself", torch.tensor(False))
 
     def in_runs(self, runs: Iterable[Tensor], scans: int = 1) -> tuple[Tensor, Tensor]:
@@ -58,6 +58,12 @@ class DensityNet(Network):
 
         logits, scalars = self.unet.in_runs(map(noted, runs), scans)
         return logits[:, 0] + 0.7 * torch.cat(drafts), scalars
+
+    def as_wide_as(self, stored: dict[str, Tensor]) -> DensityNet:
+        """One with only the channels that `stored` fills, which is quicker. Training goes on with more."""
+        firsts = [stored.get(f"unet.down.{level}.0.0.weight") for level in range(len(self.unet.down))]
+        widths = [len(one) for one in firsts if one is not None]
+        return DensityNet(widths) if len(widths) == len(firsts) else self
 
     def migrated(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
         """Weights of earlier releases, in a form that gives what they gave.
