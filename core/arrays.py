@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from photopeak.core.threads import map_each
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
@@ -18,6 +20,7 @@ Progress = Callable[[float], None]
 
 FWHM_PER_SIGMA = 2.354820045
 _BAND_ROWS, _DENSE_SIZE = 32, 128
+_CACHED_VALUES = 2**17
 
 
 def no_progress(fraction: float) -> None:
@@ -55,19 +58,23 @@ def slabs(length: int, longest: int, margin: int) -> list[tuple[slice, slice]]:
 
 
 def mix(values: Floats, matrix: Floats, axis: int) -> Floats:
-    """Apply `matrix` [new, old] along one axis. Where it is zero away from a diagonal, it costs next to nothing."""
+    """Apply `matrix` [new, old] along one axis. Its zeros away from the diagonal cost nothing."""
     matrix = matrix.astype(np.float32, copy=False)
     axis %= values.ndim
     before, after = values.shape[:axis], values.shape[axis + 1 :]
-    if max(matrix.shape) <= _DENSE_SIZE and not after:
-        return values @ matrix.T
     stacked = values.reshape(math.prod(before), values.shape[axis], math.prod(after))
     mixed = np.empty((len(stacked), len(matrix), stacked.shape[2]), np.result_type(values, matrix))
-    for rows, columns in _bands(matrix):
+
+    def fill(job: tuple[slice, tuple[slice, slice]]) -> None:
+        some, (rows, columns) = job
         if after:
-            np.matmul(matrix[rows, columns], stacked[:, columns], out=mixed[:, rows])
+            np.matmul(matrix[rows, columns], stacked[some, columns], out=mixed[some, rows])
         else:
-            np.matmul(stacked[:, columns, 0], matrix[rows, columns].T, out=mixed[:, rows, 0])
+            np.matmul(stacked[some, columns, 0], matrix[rows, columns].T, out=mixed[some, rows, 0])
+
+    step = max(1, _CACHED_VALUES // max(1, math.prod(stacked.shape[1:])))
+    jobs = product([slice(first, first + step) for first in range(0, len(stacked), step)], _bands(matrix))
+    map_each(fill, jobs, parallel=values.size > 4 * _CACHED_VALUES)
     return mixed.reshape(*before, len(matrix), *after)
 
 

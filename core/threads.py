@@ -1,23 +1,26 @@
 """Spreading compiled kernels, which release the GIL, over cores."""
 
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
-import numba
+_PREFIX = "kernel"
 
 
 def thread_count() -> int:
     """The cores this process may use. NUMBA_NUM_THREADS lowers it."""
+    import numba  # Most commands need no kernel, and start sooner without it.
+
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, as a pool's threads do not survive a fork.
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix="kernel")
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix=_PREFIX)
 
 
 @contextmanager
@@ -29,9 +32,13 @@ def serial_blas() -> Generator[None]:
         yield
 
 
-def map_each[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Call `work` on every item, in parallel. `work` must not call `map_each` itself."""
-    return list(map(work, items) if thread_count() == 1 else _pool(os.getpid()).map(work, items))
+def map_each[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], *, parallel: bool = True
+) -> list[Result]:
+    """Call `work` on every item. Within another call's `work` they are taken in turn."""
+    if not parallel or thread_count() == 1 or threading.current_thread().name.startswith(_PREFIX):
+        return list(map(work, items))
+    return list(_pool(os.getpid()).map(work, items))
 
 
 def shares(size: int) -> list[tuple[int, int]]:

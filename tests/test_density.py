@@ -146,6 +146,11 @@ def test_site_weights_of_earlier_releases_give_what_they_gave(fdg, tmp_path):
     found = estimation.final_look(network, image, first, 600, estimation.Estimate.scatter).density
     np.testing.assert_allclose(found, (plain + mirrored.flip(-1)) / 2, atol=1e-4)
 
+    weights.restore(wide := DensityNet().eval(), "density", tmp_path / "site")
+    assert sum(map(torch.numel, network.parameters())) < 0.6 * sum(map(torch.numel, wide.parameters()))
+    to_train = estimation.final_look(wide, image, first, 600, estimation.Estimate.scatter).density
+    np.testing.assert_allclose(to_train, found, atol=1e-4)
+
     del stored["unet.head.bias"]
     weights.write(tmp_path / "damaged", stored, {"model": "density"})
     with pytest.raises(InputError, match="does not hold weights"):

@@ -9,6 +9,7 @@ from photopeak.core.operators.osem import interleave, osem
 from photopeak.core.spect.collimator import Response
 from photopeak.core.spect.projector import Orbit, SpectProjector
 from photopeak.core.spect.torch_projector import TorchProjector
+from photopeak.core.threads import map_each
 from photopeak.core.volume import Grid, Volume
 
 SIZE, ROWS = 40, 21
@@ -100,8 +101,10 @@ def test_resampling_keeps_a_point_in_its_place_on_a_turned_grid():
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
-def test_a_long_axis_is_mixed_in_bands_to_the_same_result(axis):
-    values = np.moveaxis(np.random.default_rng(0).random((900, 3, 4), np.float32), 0, axis)
+@pytest.mark.parametrize("shape", [(900, 3, 4), (900, 30, 40)])
+def test_a_long_axis_is_mixed_in_bands_to_the_same_result(axis, shape):
+    values = np.moveaxis(np.random.default_rng(0).random(shape, np.float32), 0, axis)
     matrix = resampling_matrix(np.arange(900.0), np.arange(-300, 900, 3.0))
     expected = np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)
-    np.testing.assert_allclose(mix(values, matrix, axis), expected, rtol=1e-5)
+    for found in (mix(values, matrix, axis), *map_each(lambda one: mix(one, matrix, axis), [values] * 4)):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -175,7 +175,8 @@ def test_a_calibration_keeps_the_scatter_and_the_one_field_that_it_was_made_with
     calibrated_earlier(tmp_path, slices, short[0], format_)
     network, image, scatter = load_model(FORMER_WEIGHTS).network, short[0], model(Detectors(False))
     first = estimation.first_look(network, image.values)
-    found = estimation.with_thinner_lungs(estimation.final_look(network, image.values, first, 600, lambda _: scatter))
+    found = estimation.final_look(network, image.values, first, 600, lambda _: scatter, method=Method(format_))
+    found = estimation.with_thinner_lungs(found)
     expected = (
         image.values * correct(image.values, found.density, found.scanner(600, scatter), method=Method.TRACED).field
     )

@@ -11,6 +11,7 @@ import pytest
 from highdicom.legacy import LegacyConvertedEnhancedPETImage
 from pydicom import uid
 
+from photopeak.core.calibration import FORMAT
 from photopeak.core.errors import InputError
 from photopeak.core.pet import calibration, couch
 from photopeak.core.pet.calibration import FORMER_MODEL, Method
@@ -97,7 +98,8 @@ def test_a_calibration_gives_suv_for_its_own_protocol_only(tmp_path, short):
 
 @pytest.fixture(scope="module")
 def newest(short):
-    return correct_attenuation(short[0]).image.values
+    """The newest method with the former weights, so that only the method differs."""
+    return correct_attenuation(short[0], weights_path=FORMER_WEIGHTS).image.values
 
 
 @pytest.mark.parametrize("format_", [1, 2, 3])
@@ -108,7 +110,7 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     assert (made[0].Units, parameters["osem_updates"] is None) == ("BQML", format_ == 1)
     network = load_model(FORMER_WEIGHTS).network
     first = estimation.first_look(network, image, framed=format_ == 3)
-    found = estimation.final_look(network, image, first, 600, estimation.Estimate.even_scatter)
+    found = estimation.final_look(network, image, first, 600, estimation.Estimate.even_scatter, method=Method(format_))
     scanner = found.scanner(600, found.even_scatter())
     if format_ == 1:
         field = correction_field(image, solve_activity(image, found.density, replace(scanner, views=96), (12,) * 4))
@@ -117,6 +119,16 @@ def test_an_earlier_calibration_keeps_the_correction_that_it_was_made_with(tmp_p
     expected = image * field * BQ_PER_ML
     np.testing.assert_allclose(values(made), expected, atol=5e-3 * expected.max())
     assert not np.allclose(values(made), newest * BQ_PER_ML, atol=5e-3 * expected.max())
+
+
+def test_a_calibration_of_format_8_keeps_both_sides_in_its_last_revision(tmp_path, short):
+    calibrated_earlier(tmp_path, slices := uncorrected(short, "a"), short[0], 8)
+    made = values(process(tmp_path / "a", *slices, config=config(tmp_path))["pet"]) / BQ_PER_ML
+    earlier, later = (
+        correct_attenuation(short[0], method=one).image.values for one in (Method.DETAILED, Method.ALTERNATED)
+    )
+    np.testing.assert_allclose(made, earlier, atol=2e-3 * earlier.max())
+    assert not np.allclose(made, later, atol=2e-3 * earlier.max())
 
 
 def test_a_calibration_keeps_its_weights_until_it_is_made_again(tmp_path, short):
@@ -182,9 +194,9 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
         (whole.replace('"least_kev": null', '"least_kev": 42'), "damaged"),
         (whole.replace('"scatter_factor": 1.0', '"scatter_factor": -1'), "damaged"),
-        (whole.replace('"method": 8', '"method": 0'), "damaged"),
+        (whole.replace(f'"method": {calibration.NEWEST_METHOD}', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
-        (whole.replace('"format": 8', '"format": 9'), "later Photopeak"),
+        (whole.replace(f'"format": {FORMAT}', f'"format": {FORMAT + 1}'), "later Photopeak"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):

@@ -33,6 +33,8 @@ class Method(IntEnum):
     TRACED = 7
     """As the next, but fine detail is multiplied by the same field as its background."""
     DETAILED = 8
+    """As the next, but without time of flight the last revision is made of both the image and its mirror image."""
+    ALTERNATED = 9
 
 
 NEWEST_METHOD = max(Method)

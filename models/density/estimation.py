@@ -1,14 +1,16 @@
 """Running the density networks over a volume [z, y, x] on the scanner model's grid, with the couch towards +y."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from photopeak.core.arrays import Floats, radii, slabs
+from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import solve_activity
 from photopeak.core.pet.couch import body_of, shows_trunk
 from photopeak.core.pet.extent import carried_outwards
@@ -67,6 +69,14 @@ class Estimate:
         return EvenFraction.of(said, self.scatter_fraction - (_TOF_SCATTER_EXCESS if lowered and self.tof_ps else 0))
 
 
+def _look(network: Network, runs: Iterator[Tensor], *, mirrored: bool) -> tuple[Tensor, Tensor]:
+    def turned(one: Tensor) -> Tensor:
+        return one.flip(-1) if mirrored else one
+
+    logits, scalars = network.in_runs(map(turned, runs))
+    return turned(torch.sigmoid(logits)), scalars
+
+
 @torch.no_grad()
 def _estimate(
     network: Network,
@@ -75,19 +85,17 @@ def _estimate(
     frame: framing.Frame,
     *,
     timing: Timing,
-    mirrored_too: bool = False,
+    sides: Sequence[bool] = (False,),
 ) -> Estimate:
+    """The mean over `sides`, each of which says whether the network is shown the mirror image."""
     density, figures, device = np.zeros_like(volumes[0]), [], next(network.parameters()).device
     for slab, kept in slabs(len(volumes[0]), _LONGEST_SLAB, _MARGIN):
         make = features(*(torch.from_numpy(one[frame][None, slab]).to(device) for one in volumes))
         runs = [run for run, _ in slabs(slab.stop - slab.start, _LONGEST_RUN, 0)]
-        logits, scalars = network.in_runs(make(run)[0] for run in runs)
-        shares = torch.sigmoid(logits)
-        if mirrored_too:
-            logits, more = network.in_runs(make(run)[0].flip(-1) for run in runs)
-            shares, scalars = (shares + torch.sigmoid(logits).flip(-1)) / 2, (scalars + more) / 2
-        density[frame][slab][kept] = shares[kept].cpu().numpy() * DENSEST
-        figures.append(scalars[kept].cpu().numpy())
+        looks = [_look(network, (make(run)[0] for run in runs), mirrored=mirrored) for mirrored in sides]
+        shares, scalars = (torch.stack(one).mean(dim=0)[kept].cpu().numpy() for one in zip(*looks, strict=True))
+        density[frame][slab][kept] = shares * DENSEST
+        figures.append(scalars)
     ctypes.CDLL(None).malloc_trim(0)  # The runs leave a heap of small gaps, of no use to the sinograms that follow.
     mass = density.sum(axis=(1, 2)) ** 2 + 1e-9
     said = dict(zip(SCALARS, np.average(np.concatenate(figures), axis=0, weights=mass).tolist(), strict=True))
@@ -146,16 +154,21 @@ def final_look(
     scatter: Callable[[Estimate], Scatter],
     *,
     timing: Timing = UNKNOWN_TIMING,
+    method: Method = NEWEST_METHOD,
 ) -> Estimate:
-    """The first look, revised by what it does to the image. Without time of flight it is revised twice."""
+    """The first look, revised by what it does to the image. Without time of flight it is revised twice.
 
-    def revised(before: Estimate, *, last: bool) -> Estimate:
+    The network errs differently on the mirror image, so it is shown both: one in each revision, or both in the last.
+    """
+
+    def revised(before: Estimate, *sides: bool) -> Estimate:
         volumes = [image, before.density, draft_log_field(image, before, field_mm, scatter(before))]
-        return _estimate(network, of_draft, volumes, before.frame, timing=timing, mirrored_too=last)
+        return _estimate(network, of_draft, volumes, before.frame, timing=timing, sides=sides)
 
-    if network.revises_itself and found.tof_ps is None:
-        found = revised(found, last=False)
-    return revised(found, last=True)
+    twice = network.revises_itself and found.tof_ps is None
+    if twice and method >= Method.ALTERNATED:
+        return revised(revised(found, True), False)
+    return revised(revised(found, False) if twice else found, False, True)
 
 
 def with_thinner_lungs(found: Estimate) -> Estimate:

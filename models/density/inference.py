@@ -106,7 +106,7 @@ def correct_attenuation(
     drafts_scatter = by_header if compton else Estimate.even_scatter
     if model == "density":
         progress(0.1)
-        found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=timing)
+        found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=timing, method=method)
         found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
         on_couch = None if couch is None else replaced(found.density, couch)
     lowered = model == "density" and method is Method.WIDENED

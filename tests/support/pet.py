@@ -34,7 +34,7 @@ def config(folder, **options):
 
 def calibrated_earlier(folder, slices, image, format_):
     """Store a calibration of BQ_PER_ML for these slices, with the weights and keys of this format's release."""
-    setup = Scan(slices, image).setup(load_model(FORMER_WEIGHTS).sha256, PetOptions())
+    setup = Scan(slices, image).setup(load_model(FORMER_WEIGHTS if format_ < 8 else None).sha256, PetOptions())
     stored = {"setup": asdict(setup), "bq_per_ml": BQ_PER_ML, "studies": 3, "spread_percent": 1.0, "couch": None}
     stored |= {"converged": False} if format_ == 2 else {}
     stored |= {"method": format_, "tof_ps": None} if format_ >= 3 else {}
