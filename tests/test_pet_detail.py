@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 from photopeak.core.arrays import blur
-from photopeak.core.pet.calibration import Method
+from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, on_working_grid
 from photopeak.core.pet.factors import Correction
 from photopeak.core.pet.scanner import Scanner
@@ -36,7 +36,7 @@ def images(phantom, counts_per_slice=1e11):
     density = placed(phantom.density, VOXEL_MM).resampled(working.grid).values
     plain, ours = (
         correct(working.values, density, Scanner(96, 600, views=64, updates=32), method=one)
-        for one in (Method.TRACED, Method.DETAILED)
+        for one in (Method.TRACED, NEWEST_METHOD)
     )
     return plain.applied(volume, working.affine), ours.applied(volume, working.affine), twin
 
@@ -46,14 +46,14 @@ def healthy(chest):
     return images(chest)
 
 
-@pytest.mark.parametrize(("diameter_mm", "most_error"), [(8, 0.15), (15, 0.1)])
-def test_lesions_in_the_bright_lung_and_the_cold_spine_keep_their_contrast(chest, healthy, diameter_mm, most_error):
+@pytest.mark.parametrize("diameter_mm", [8, 15])
+def test_lesions_in_the_bright_lung_and_the_cold_spine_keep_their_contrast(chest, healthy, diameter_mm):
     """Plain interpolation of the field puts those in the spine 34% and 22% high."""
     shares = {name: sphere(SHAPE, VOXEL_MM, np.array(one), diameter_mm) for name, one in PLACES_MM.items()}
     pairs = list(zip(healthy, images(with_lesions(chest, shares.values())), strict=True))
     for name, share in shares.items():
         plain, ours, true = (signal(share, *pair, surroundings(share, VOXEL_MM)) for pair in pairs)
-        assert ours == pytest.approx(true, rel=most_error), name
+        assert ours == pytest.approx(true, rel=0.1), name
         assert (name, diameter_mm) != ("lung", 8) or plain < 0.8 * true
 
 
@@ -65,10 +65,12 @@ def test_the_lungs_are_little_noisier_than_in_the_scanners_own_corrected_image(c
     assert np.corrcoef(ours, twin)[0, 1] > 0.9
 
 
-def test_a_high_gain_on_unfiltered_noise_keeps_the_mean_and_draws_on_no_blank_voxel():
+@pytest.mark.parametrize("refits", [0, 2])
+def test_a_high_gain_on_unfiltered_noise_keeps_the_mean_and_draws_on_no_blank_voxel(refits):
     image = placed(np.random.default_rng(0).poisson(3, (24, 96, 96)).astype(np.float32), 6.25 / 3)
     coarse = placed(np.ones((8, 32, 32), np.float32), 6.25)
-    found = Correction(2 * coarse.values, coarse.values, 0, gain=6 * coarse.values).applied(image, coarse.affine)
+    correction = Correction(2 * coarse.values, coarse.values, 0, refits=refits, gain=6 * coarse.values)
+    found = correction.applied(image, coarse.affine)
     assert found.min() == 0
     assert found.mean() == pytest.approx(2 * image.values.mean(), rel=0.01)
     assert not found[image.values == 0].any()

@@ -125,7 +125,7 @@ def test_a_calibration_of_format_8_keeps_both_sides_in_its_last_revision(tmp_pat
     calibrated_earlier(tmp_path, slices := uncorrected(short, "a"), short[0], 8)
     made = values(process(tmp_path / "a", *slices, config=config(tmp_path))["pet"]) / BQ_PER_ML
     earlier, later = (
-        correct_attenuation(short[0], method=one).image.values for one in (Method.DETAILED, Method.ALTERNATED)
+        correct_attenuation(short[0], method=one).image.values for one in (Method.DETAILED, Method.REFITTED)
     )
     np.testing.assert_allclose(made, earlier, atol=2e-3 * earlier.max())
     assert not np.allclose(made, later, atol=2e-3 * earlier.max())

@@ -33,8 +33,9 @@ class Method(IntEnum):
     TRACED = 7
     """As the next, but fine detail is multiplied by the same field as its background."""
     DETAILED = 8
-    """As the next, but without time of flight the last revision is made of both the image and its mirror image."""
-    ALTERNATED = 9
+    """As the next, but without time of flight the field is adjusted before the detail is added, the lungs are thinned,
+    and the last revision is of both the image and its mirror image."""
+    REFITTED = 9
 
 
 NEWEST_METHOD = max(Method)

@@ -178,12 +178,14 @@ def correct(
         parts.append([one[kept] for one in _slab(uncorrected[slab], density[slab], scanner, method)])
         progress(done / len(runs))
     field, solution, again, *gain = map(np.concatenate, zip(*parts, strict=True))
+    refitted = method >= Method.REFITTED and scanner.tof_ps is None
     return Correction(
         field,
         solution,
         _misfit_percent(uncorrected, again, density),
         steep=scanner.tof_ps is None,
-        adjustments=_ADJUSTMENTS if method >= Method.MATCHED else 0,
+        adjustments=_ADJUSTMENTS if method >= Method.MATCHED and not refitted else 0,
+        refits=_ADJUSTMENTS if refitted else 0,
         gain=gain[0] if gain else None,
     )
 

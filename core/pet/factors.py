@@ -31,6 +31,8 @@ class Correction:
     """Whether it is unsmoothed, and so best interpolated by its logarithm."""
     adjustments: int = 0
     """See `_multiplied`."""
+    refits: int = 0
+    """See `_refitted`."""
     gain: Floats | None = None
     """[z, y, x]: what the image's fine detail is multiplied by instead. See `detail`."""
 
@@ -44,8 +46,16 @@ class Correction:
         values = self._multiplied(image, grid)
         if self.gain is not None:
             part = measured_slices(image)
-            values[part] = _with_detail(values[part], image.slab(part.start, part.stop), self.gain, grid)
+            measured = image.slab(part.start, part.stop)
+            detailed = Volume(_with_detail(values[part], measured, self.gain, grid), measured.affine)
+            values[part] = (self._refitted if self.refits else _cut_off)(detailed, measured, grid)
         return values
+
+    def _shortfall(self, image: Volume, grid: Grid) -> Callable[[Floats], Floats]:
+        """What the field asks of each of its voxels, over a result's mean there."""
+        wanted = self.field * np.maximum(image.resampled(grid).values, 0)
+        floor = faint(wanted, 0.01)
+        return lambda values: (wanted + floor) / (Volume(values, image.affine).resampled(grid).values + floor)
 
     def _multiplied(self, image: Volume, grid: Grid) -> Floats:
         """The image times the field.
@@ -62,12 +72,18 @@ class Correction:
         field = self.field
         if not self.adjustments:
             return multiplied(field)
-        wanted = field * np.maximum(image.resampled(grid).values, 0)
-        floor = faint(wanted, 0.01)
+        shortfall = self._shortfall(image, grid)
         for _ in range(self.adjustments):
-            found = Volume(multiplied(field), image.affine).resampled(grid).values
-            field = field * ((wanted + floor) / (found + floor)).clip(0.3, 3)
+            field = field * shortfall(multiplied(field)).clip(0.3, 3)
         return multiplied(field)
+
+    def _refitted(self, detailed: Volume, image: Volume, grid: Grid) -> Floats:
+        """The same adjustment, made last. Taking the background has blurred small lesions and the lungs' edges."""
+        values, shortfall = detailed.values, self._shortfall(image, grid)
+        values *= (values > 0) & (image.values > 0)
+        for _ in range(self.refits):
+            values *= _finer(shortfall(values).clip(0.5, 2), grid, image)
+        return values
 
 
 def _finer(coarse: Floats, grid: Grid, like: Volume) -> Floats:
@@ -80,13 +96,16 @@ def _with_detail(multiplied: Floats, image: Volume, gain: Floats, grid: Grid) ->
     values = blur(image.values, *sigmas)
     np.subtract(image.values, values, out=values)
     values *= _finer(gain, grid, image)
-    values += blur(multiplied, *sigmas)
+    return np.add(values, blur(multiplied, *sigmas), out=values)
+
+
+def _cut_off(detailed: Volume, image: Volume, grid: Grid) -> Floats:
+    """Noise dips below zero in the lungs, and cutting that off must not raise their mean."""
 
     def local_mean() -> Floats:
-        return blur(Volume(values, image.affine).resampled(grid).values, 1, 1, 1)
+        return blur(detailed.resampled(grid).values, 1, 1, 1)
 
-    # Noise dips below zero in the lungs, and cutting that off must not raise their mean.
-    before = local_mean()
+    values, before = detailed.values, local_mean()
     values *= (values > 0) & (image.values > 0)
     floor = faint(after := local_mean(), 1e-3)
     return np.multiply(values, _finer(((before + floor) / (after + floor)).clip(0, 1), grid, image), out=values)

@@ -166,13 +166,13 @@ def final_look(
         return _estimate(network, of_draft, volumes, before.frame, timing=timing, sides=sides)
 
     twice = network.revises_itself and found.tof_ps is None
-    if twice and method >= Method.ALTERNATED:
+    if twice and method >= Method.REFITTED:
         return revised(revised(found, True), False)
     return revised(revised(found, False) if twice else found, False, True)
 
 
 def with_thinner_lungs(found: Estimate) -> Estimate:
-    """Without time of flight the network hedges between lung and tissue, and lungs would read high on average."""
+    """Without time of flight, lungs would read high on average by the methods before `Method.REFITTED`."""
     if found.tof_ps is not None:
         return found
     lung = body_of(found.density) * np.clip((0.9 - found.density) / 0.4, 0, 1)

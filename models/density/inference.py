@@ -107,7 +107,7 @@ def correct_attenuation(
     if model == "density":
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=timing, method=method)
-        found = found if method is Method.CONVERGED else estimation.with_thinner_lungs(found)
+        found = estimation.with_thinner_lungs(found) if Method.CONVERGED < method < Method.REFITTED else found
         on_couch = None if couch is None else replaced(found.density, couch)
     lowered = model == "density" and method is Method.WIDENED
     scatter = by_header(found) if compton else found.even_scatter(detectors, lowered=lowered)
