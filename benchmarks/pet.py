@@ -115,6 +115,11 @@ def random_lesions(rng, phantom):
     return shares
 
 
+def maximum(share, without, with_it, region):
+    """As `signal`, of the lesion's brightest voxel."""
+    return with_it[share > 0.05].max() / without[region].sum()
+
+
 def lesions(cases=60, weights=None):
     """A lesion's contrast after correction, against that in the same scanner's CT-corrected image, in %.
 
@@ -138,12 +143,13 @@ def lesions(cases=60, weights=None):
             continue
         for (name, diameter), share in shares.items():
             around, body = surroundings(share, phantom.voxel_mm), phantom.density > 0.5
-            for measure, pair, region in (
-                ("contrast", ours, around),
-                ("contrast with the true density", best, around),
-                ("signal", ours, body),
+            for measure, figure, pair, region in (
+                ("contrast", signal, ours, around),
+                ("contrast with the true density", signal, best, around),
+                ("signal", signal, ours, body),
+                ("maximum", maximum, ours, body),
             ):
-                error = 100 * (signal(share, *pair, region) / signal(share, *theirs, region) - 1)
+                error = 100 * (figure(share, *pair, region) / figure(share, *theirs, region) - 1)
                 for key in (name, f"{diameter} mm", f"{name} of {diameter} mm"):
                     found[f"{measure}, {key}"].append(error)
     for key, errors in sorted(found.items()):
