@@ -14,6 +14,7 @@ from photopeak.core.simulation import objects, spect
 from photopeak.core.simulation.sets import read_case, simulate
 from photopeak.models import synthesize_views, training, weights
 from photopeak.models.baselines import paper_unet
+from photopeak.models.baselines.highresnet import HIGHRESNET
 from photopeak.models.density import inference as density
 from photopeak.models.optimiser import Optimiser
 from photopeak.models.screen.inference import load_screen
@@ -167,6 +168,14 @@ def test_cases_that_are_added_during_a_run_join_it(sets, tmp_path, monkeypatch):
 
     training.train(dataclasses.replace(VIEWS, cases_per_round=1), folder, tmp_path / "w", rounds=3, report=add_a_case)
     assert counts == [2, 2, 3]
+
+
+def test_highresnet_learns_from_no_patch_that_holds_a_leak():
+    image = np.ones((12, 48, 64), np.float32)
+    case = {"image": image, "activity": 8 * image}
+    assert HIGHRESNET.sample(np.random.default_rng(0), case)["image"].shape == (1, 1, 12, 48, 64)
+    image[6, 20:22, 30:32] = 1000
+    assert not HIGHRESNET.sample(np.random.default_rng(0), case)
 
 
 def test_a_step_that_overflows_leaves_the_weights_finite():

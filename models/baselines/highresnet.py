@@ -13,6 +13,8 @@ from photopeak.models.task import Batch, Samples, Task
 TYPICAL_CORRECTION = 8.0
 _PATCH = (12, 48, 64)
 _SLAB, _OVERLAP = 64, 8
+_BRIGHTEST = 100
+"""Times an image's level. One patch with a leak or a urine bag would swamp the statistics that batch norm keeps."""
 
 
 class _Residual(nn.Module):
@@ -50,6 +52,8 @@ def _sample(rng: Generator, case: Case) -> Samples:
     room = np.subtract(image.shape, _PATCH)
     firsts = np.clip([rng.integers(room[0] + 1), *rng.normal(room[1:] / 2, 6).astype(int)], 0, room)
     patch = (None, None, *(slice(first, first + size) for first, size in zip(firsts, _PATCH, strict=True)))
+    if image[patch].max() > _BRIGHTEST * level:
+        return {}
     return {"image": image[patch] / level, "activity": case["activity"][patch] / (level * TYPICAL_CORRECTION)}
 
 
