@@ -147,7 +147,8 @@ def train(
         if number % between_checkpoints == 0 or number == rounds:
             score = _validation_loss(task, network, read, cases)
             place = {"done": number, "step": step, "cpu_seconds": round(time.process_time() - began)}
-            weights.write(out, network.state_dict(), run | place | {"cases": len(training), "validation_loss": score})
+            record = run | place | {"cases": len(training), "validation_loss": score}
+            weights.write(out, weights.halved(network.state_dict()), record)
             weights.write(checkpoint, network.state_dict() | optimiser.state, {"run": run} | place)
             training = cases.paths("training")[: task.most_cases]
         report(Report(task.name, number, rounds, _mean(losses), score))

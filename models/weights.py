@@ -35,6 +35,11 @@ def write(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) 
     partial.replace(path)
 
 
+def halved(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """With the kernels in half precision, which is finer than they are trained in. Statistics need the full range."""
+    return {name: value.half() if value.ndim >= 4 else value for name, value in tensors.items()}
+
+
 def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
