@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from photopeak.core.arrays import Floats, blur, mix, resampling_matrix
 
@@ -81,6 +80,8 @@ class Volume:
                 matrix = resampling_matrix(np.arange(float(values.shape[axis])), places, extend=extend)
                 values = mix(values, matrix, axis)
             return Volume(values, grid.affine)
+        from scipy import ndimage  # Few grids are oblique, and the node starts sooner without it.
+
         coarser = np.abs(mapping[:3, :3]).max(axis=1)
         values = blur(values, *np.sqrt(np.maximum(coarser**2 - 1, 0) / 12))
         mode = "nearest" if extend else "grid-constant"

@@ -1,5 +1,6 @@
 """The worker process, seen from the node. A crash, a hang or a flood of memory there costs only its own job."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -44,8 +45,11 @@ class _Lost(Exception):
 def _main(pipe: Connection) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.SIG_IGN)  # The node decides when work stops.
+    gc.disable()  # Modules are never garbage, and torch has many.
     from photopeak.daemon.node.compute import serve
 
+    gc.freeze()
+    gc.enable()
     serve(pipe)
 
 
