@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from photopeak import models
 from photopeak.core.dicom import simulated
 from photopeak.core.simulation import examples
+from photopeak.models.density.inference import FORMER_WEIGHTS
 from tests.support import camera
 from tests.support.peers import Pacs
 
@@ -30,8 +31,8 @@ def short():
 
 
 @pytest.fixture(scope="session")
-def _pet_slices(fdg):
-    slices = simulated.pet_slices("tests", "NAC", fdg[0], camera.STARTED)
+def _pet_slices(short):
+    slices = simulated.pet_slices("tests", "NAC", short[0], camera.STARTED)
     for one in slices:
         one.PatientName, one.PatientID, one.AccessionNumber = "Marked^Name", "MARKED-ID", "MARKED-ACC"
     return slices
@@ -54,7 +55,7 @@ def corrections(_remembered, monkeypatch):
 
     def correct(image, *, progress, **options):
         asked.append(options)
-        if options["weights_path"]:
+        if options["weights_path"] not in (None, FORMER_WEIGHTS):
             return real(image, **options)
         if (key := hashlib.sha256(pickle.dumps((image.values, image.affine, options))).digest()) not in _remembered:
             _remembered[key] = real(image, **options)

@@ -44,6 +44,7 @@ def test_stray_counts_beyond_the_body_make_no_gap(short):
     np.testing.assert_array_equal(measured_part(image).values, short[0].values)
 
 
+@pytest.mark.usefixtures("corrections")
 def test_a_twin_that_is_blank_past_its_ct_calibrates_as_one_that_ends_there(tmp_path, short):
     def factor(name, twin):
         camera.save(tmp_path / name / "in", *uncorrected(short, "a"), *twin)

@@ -44,13 +44,13 @@ def test_the_quick_effect_of_density_is_close_to_the_solved_one(fdg):
     assert 0.75 < quick.norm() / solved.norm() < 1.25
 
 
-def test_blas_has_one_thread_during_a_correction_and_the_callers_number_after_it(fdg):
+def test_blas_has_one_thread_during_a_correction_and_the_callers_number_after_it(short):
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     during = set()
     with threadpool_limits(limits=2, user_api="blas"):
-        correct_attenuation(fdg[0], progress=lambda fraction: during.update(threads()))
+        correct_attenuation(short[0], progress=lambda fraction: during.update(threads()))
         assert (during, threads()) == ({1}, {2})
 
 
@@ -107,10 +107,10 @@ def test_a_sites_scan_is_given_the_activity_that_its_scanner_and_ct_imply():
 
 
 def test_a_long_scans_density_has_no_seam(fdg, monkeypatch):
-    network, image = load_model().network, np.concatenate([fdg[0].values, fdg[0].values[::-1]])
+    network, image = load_model().network, np.concatenate([fdg[0].values[16:], fdg[0].values[:15:-1]])
     first = estimation.first_look(network, image)
     whole = estimation.final_look(network, image, first, 600, estimation.Estimate.scatter).density
-    monkeypatch.setattr(estimation, "_LONGEST_SLAB", 48)
+    monkeypatch.setattr(estimation, "_LONGEST_SLAB", 32)
     in_slabs = estimation.final_look(network, image, first, 600, estimation.Estimate.scatter).density
     assert 0 < (np.abs(in_slabs - whole).sum(axis=(1, 2)) / whole.sum(axis=(1, 2))).max() < 0.02
 

@@ -136,12 +136,12 @@ def test_two_beds_give_one_result(node, stored):
 
 
 def test_an_incomplete_series_is_held_then_resumes_and_never_loops(node, stored, pet_slices):
-    node.send(*pet_slices[:25])
-    assert "25 of 40" in node.job_in("held")["reason"]
+    node.send(*pet_slices[:10])
+    assert "10 of 16" in node.job_in("held")["reason"]
     change(node, quiet_seconds=600)
-    node.send(*pet_slices[25:])
+    node.send(*pet_slices[10:])
     jobs = node.settle()
-    assert (jobs[-1]["state"], len(stored)) == ("done", 40)
+    assert (jobs[-1]["state"], len(stored)) == ("done", 16)
 
     for one in pet_slices:  # As a PACS might send them on, edited.
         one.InstitutionName = "Coerced"
@@ -152,11 +152,11 @@ def test_an_incomplete_series_is_held_then_resumes_and_never_loops(node, stored,
         one.CorrectedImage, one.AttenuationCorrectionMethod = ["DECY"], None
     node.send(*stored)
     assert len(node.settle()) == len(jobs)
-    assert len(stored) == 40
+    assert len(stored) == 16
 
     assert cli("retry", jobs[-1]["id"], "--config", node.config).code == 0
-    until(lambda: len(stored) == 80)
-    assert [one.SOPInstanceUID for one in stored[40:]] == [one.SOPInstanceUID for one in stored[:40]]
+    until(lambda: len(stored) == 32)
+    assert [one.SOPInstanceUID for one in stored[16:]] == [one.SOPInstanceUID for one in stored[:16]]
 
 
 def test_refusals_end_visibly(node, stored):

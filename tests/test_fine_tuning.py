@@ -102,6 +102,7 @@ def test_a_pet_case_has_the_timing_and_scatter_that_its_header_and_the_config_st
     assert sorted(float(one["scatter_fraction"]) for one in cases) == pytest.approx([0, scattered(timed)], abs=0.03)
 
 
+@pytest.mark.usefixtures("corrections")
 def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_shows(tmp_path):
     timed = scanned_at(400)
     for study in "ab":

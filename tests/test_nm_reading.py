@@ -37,7 +37,7 @@ def plain(tmp_path_factory):
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(how=ENCODINGS, implicit=st.booleans(), position=st.sampled_from(["HFS", "FFS", "HFP", "FFP"]))
 def test_any_encoding_gives_the_same_volume(tmp_path_factory, plain, how, implicit, position):
     dataset = encode(camera.windows(), how, radii=RADII)

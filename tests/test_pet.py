@@ -93,7 +93,7 @@ def _gap(slices):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda slices: slices.pop(), "39 of 40"),
+        (lambda slices: slices.pop(), "15 of 16"),
         (_gap, "Slices are missing"),
         (
             lambda slices: slices[3].update({"ImagePositionPatient": slices[4].ImagePositionPatient}),

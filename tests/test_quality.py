@@ -62,9 +62,10 @@ def test_a_dead_view_or_head_holds_the_result(tmp_path, alive):
     assert results(tmp_path / "out")["spect"][0].SeriesDescription.startswith("QC! dead view")
 
 
+@pytest.mark.usefixtures("corrections")
 def test_a_body_heavier_than_the_patient_is_held(tmp_path, pet_slices):
     for one in pet_slices:
-        one.PatientWeight = 7
+        one.PatientWeight = 3
     refusal(tmp_path, *pet_slices).refused("Mass in view")
 
 
@@ -76,6 +77,7 @@ def test_an_image_that_no_scanner_could_make_is_flagged(tmp_path, short):
     assert "Misfit of the re-simulated input" in ran.out + ran.err
 
 
+@pytest.mark.usefixtures("corrections")
 def test_a_route_sets_limits_and_sends_the_picture_and_figures(tmp_path, pet_slices):
     more = {"report": True, "match": {}, "quality": {"counts_per_view": {"flag": 1e6}}}
     routes = [{"name": e, "engine": e} | more | {"match": {"Modality": m}} for e, m in (("spect", "NM"), ("pet", "PT"))]

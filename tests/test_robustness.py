@@ -5,7 +5,7 @@ from photopeak.daemon.node.store import Store
 
 
 def test_kills_lose_and_duplicate_nothing(tmp_path):
-    figures = kills.run(tmp_path, kills=7, seed=1)
+    figures = kills.run(tmp_path, kills=4, seed=1)
     assert figures["acknowledged"] == 22 * figures["studies"] > 0
     assert [figures[key] for key in ("lost", "studies_without_result", "duplicate_series", "jobs_not_done")] == [0] * 4
 

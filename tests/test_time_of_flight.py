@@ -103,8 +103,8 @@ def test_a_scanners_resolution_is_used_only_for_its_series_with_time_of_flight(t
         assert timing_of(process(tmp_path / name, *slices, config=config(tmp_path))) == expected
 
 
-def test_a_header_that_the_image_contradicts_holds_the_result(tmp_path, fdg, timed):
-    for source, method in ((fdg, "PSF+TOF 2i21s"), (timed, "VPHD")):
+def test_a_header_that_the_image_contradicts_holds_the_result(tmp_path, short, timed):
+    for source, method in ((short, "PSF+TOF 2i21s"), (timed, "VPHD")):
         slices = tagged(uncorrected(source, "a"), ReconstructionMethod=method)
         refusal(tmp_path / method, *slices).refused("time of flight against the header")
 
