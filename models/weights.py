@@ -52,13 +52,16 @@ def shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
     return {name: value.shape for name, value in tensors.items()}
 
 
-def restore(network: nn.Module, name: str, path: Path) -> None:
+def restore(network: Any, name: str, path: Path, *, narrowed: bool = False) -> nn.Module:
+    """The network with these weights. If it is only to be run it may be `narrowed` to the channels that they fill."""
     tensors, record = read(path)
     if record.get("model") == name and hasattr(network, "migrated"):
-        tensors = network.migrated(tensors)  # type: ignore[operator]
+        network = network.as_wide_as(tensors) if narrowed else network
+        tensors = network.migrated(tensors)
     if record.get("model") != name or shapes(network.state_dict()) != shapes(tensors):
         raise InputError(f"{path} does not hold weights for this release's '{name}' model: train them again.")
     network.load_state_dict(tensors)
+    return network
 
 
 def channels_last(network: nn.Module) -> None:
@@ -70,9 +73,6 @@ def channels_last(network: nn.Module) -> None:
 def load(name: str, build: Callable[[], nn.Module], path: Path | None = None) -> Model:
     """The model `name`, with its shipped weights or those at `path`."""
     path = path or SHIPPED / f"{name}.safetensors"
-    network: Any = build()
-    if hasattr(network, "as_wide_as"):
-        network = network.as_wide_as(read(path)[0])
-    restore(network, name, path)
+    network = restore(build(), name, path, narrowed=True)
     channels_last(network.eval().requires_grad_(False))
     return Model(name, hashlib.sha256(path.read_bytes()).hexdigest(), network)

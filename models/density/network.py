@@ -13,6 +13,7 @@ from photopeak.models.unet import UNet
 DENSEST = 1.5
 SCALARS = ("corrected_logit", "scatter_fraction", "tof_sharpness", "log_updates")
 """What they say of the scan itself. See `task` for their scales."""
+_WIDTHS = (48, 96, 160, 224)
 
 
 class Network(nn.Module, ABC):
@@ -43,7 +44,7 @@ class DensityNet(Network):
     revises_itself: Tensor
     """Whether it has learned to take its own result for a draft, as any step of training teaches it."""
 
-    def __init__(self, widths: Sequence[int] = (48, 96, 160, 224)) -> None:
+    def __init__(self, widths: Sequence[int] = _WIDTHS) -> None:
         super().__init__()
         self.draft = DraftNet().requires_grad_(False)
         self.unet = UNet(FINAL_CHANNELS, 1, widths, scalars=len(SCALARS), solid=True)
@@ -61,9 +62,8 @@ class DensityNet(Network):
 
     def as_wide_as(self, stored: dict[str, Tensor]) -> DensityNet:
         """One with only the channels that `stored` fills, which is quicker. Training goes on with more."""
-        firsts = [stored.get(f"unet.down.{level}.0.0.weight") for level in range(len(self.unet.down))]
-        widths = [len(one) for one in firsts if one is not None]
-        return DensityNet(widths) if len(widths) == len(firsts) else self
+        widths = tuple(len(stored.get(f"unet.down.{level}.0.0.weight", ())) for level in range(len(_WIDTHS)))
+        return DensityNet(widths) if all(widths) and widths != _WIDTHS else self
 
     def migrated(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
         """Weights of earlier releases, in a form that gives what they gave.
