@@ -61,7 +61,7 @@ def corrected_slices(
         Units="BQML" if becquerels else "PROPCNTS",
         CorrectedImage=list(dict.fromkeys([*kept, "ATTN", "SCAT", *["DCAL"] * becquerels])),
         AttenuationCorrectionMethod="Photopeak: neural network, no CT",
-        ScatterCorrectionMethod="Photopeak: convolution model",
+        ScatterCorrectionMethod="Photopeak: model of the estimated body",
     )
 
 
