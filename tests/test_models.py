@@ -16,6 +16,7 @@ from photopeak.models import synthesize_views, training, weights
 from photopeak.models.baselines import paper_unet
 from photopeak.models.baselines.highresnet import HIGHRESNET
 from photopeak.models.density import inference as density
+from photopeak.models.density import task as density_task
 from photopeak.models.optimiser import Optimiser
 from photopeak.models.screen.inference import load_screen
 from photopeak.models.screen.network import Screen
@@ -144,11 +145,13 @@ def test_a_monte_carlo_case_shows_the_same_patient(sets, anatomy, tmp_path, monk
     assert 0.9 < np.corrcoef(slow.ravel(), quick.ravel())[0, 1] < 0.9999
 
 
-def test_trained_weights_load(sets, tmp_path):
+def test_trained_weights_load(sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(density_task, "_SLAB", 24)
     cli("train", "pet", "--data", sets / "spect", "--out", tmp_path / "w").refused("too few pet cases")
     assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rounds", 1, "--batch", 1).code == 0
     assert density.load_model(tmp_path / "w").sha256 != density.load_model().sha256
     assert weights.read(tmp_path / "w")[1].items() >= {"batch": 1, "step": 1}.items()
+    assert (tmp_path / "w").stat().st_size < 2.1 * sum(map(torch.numel, density.load_model().network.parameters()))
 
 
 def test_the_screen_learns_from_simulation_only(sets, tmp_path):
