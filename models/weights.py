@@ -36,7 +36,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) 
 
 
 def halved(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """With the kernels in half precision, which is finer than they are trained in. Statistics need the full range."""
+    """With the kernels in half precision. Batch statistics need the full range."""
     return {name: value.half() if value.ndim >= 4 else value for name, value in tensors.items()}
 
 
