@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 
 import numpy as np
 import pydicom
@@ -19,7 +18,7 @@ from photopeak.models.views import inference as views
 from tests.support import camera, validation
 from tests.support.data import shared
 from tests.support.peers import ENGINES, PHOTOPEAK, Node, Orthanc, Pacs, storescu, until
-from tests.support.running import cli, inspect, record
+from tests.support.running import cli, record
 
 
 @pytest.fixture(scope="module")
@@ -63,27 +62,6 @@ def test_orthanc_holds_valid_results_with_their_provenance(archive, tmp_path, so
         assert any(code.CodeValue.startswith("AI_") for code in one.DerivationCodeSequence)
         assert "not a cleared medical device" in one.ImageComments
         assert validation.errors(camera.save(tmp_path, one)[0]) <= validation.errors(parent.filename)
-
-
-def test_the_real_pet_scores_well_and_keeps_its_slices(archive, tmp_path):
-    study, slices = shared("data/pet-acrin042"), max(archive.values(), key=len)
-    camera.save(tmp_path, *slices)
-    score = json.loads(
-        subprocess.check_output([sys.executable, shared("tools/score_pet.py"), tmp_path, study / "ac", study / "ct"])
-    )
-    assert score["mape"] < 16
-    assert score["r2"] > 0.93
-    assert abs(score["lung"]) < 15
-    assert max(abs(score["hot"]), abs(score["deep"])) < 5
-
-    sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}
-    for made in slices:
-        source = sources.pop(made.SourceImageSequence[0].ReferencedSOPInstanceUID)
-        kept = ("ImagePositionPatient", "PixelSpacing", "Rows", "FrameOfReferenceUID", "SeriesTime", "PatientWeight")
-        assert [made.get(keyword) for keyword in kept] == [source.get(keyword) for keyword in kept]
-    assert not sources
-    (report,) = inspect(tmp_path)
-    assert (report["attenuation_corrected"], report["suv_max"], report["engine"]) == (True, None, None)
 
 
 def test_the_real_spect_lies_on_its_anatomy(archive):

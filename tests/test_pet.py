@@ -1,4 +1,9 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
+import pydicom
 import pytest
 from scipy import ndimage
 
@@ -14,10 +19,11 @@ from photopeak.core.volume import Volume
 from photopeak.daemon.engines.pet_scans import read_uncorrected
 from photopeak.daemon.inputs import gather
 from photopeak.models import correct_attenuation
+from tests.support import validation
 from tests.support.camera import make
 from tests.support.data import shared
 from tests.support.pet import percent_error
-from tests.support.running import cli, inspect, refusal
+from tests.support.running import cli, inspect, refusal, results
 
 
 def test_the_correction_needs_no_ct_scale_or_storage_order(fdg, short):
@@ -106,6 +112,29 @@ def _gap(slices):
 def test_refusals_name_the_cause(tmp_path, pet_slices, spoil, cause):
     spoil(pet_slices)
     refusal(tmp_path, *pet_slices).refused(cause)
+
+
+def test_the_real_scan(tmp_path):
+    study = shared("data/pet-acrin042")
+    assert cli("process", study / "nac", study / "ac", "--out", tmp_path).code == 0
+    (folder,) = tmp_path.iterdir()
+    score = json.loads(
+        subprocess.check_output([sys.executable, shared("tools/score_pet.py"), folder, study / "ac", study / "ct"])
+    )
+    assert score["mape"] < 16
+    assert score["r2"] > 0.93
+    assert abs(score["lung"]) < 15
+    assert max(abs(score["hot"]), abs(score["deep"])) < 5
+
+    sources = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (study / "nac").iterdir())}
+    for made in results(tmp_path)["pet"]:
+        source = sources.pop(made.SourceImageSequence[0].ReferencedSOPInstanceUID)
+        kept = ("ImagePositionPatient", "PixelSpacing", "Rows", "FrameOfReferenceUID", "SeriesTime", "PatientWeight")
+        assert [made.get(keyword) for keyword in kept] == [source.get(keyword) for keyword in kept]
+    assert not sources
+    assert validation.errors(made.filename) <= validation.errors(source.filename)
+    (report,) = inspect(folder)
+    assert (report["attenuation_corrected"], report["suv_max"], report["engine"]) == (True, None, None)
 
 
 def test_a_real_image_cut_to_a_narrower_field_gives_the_same_result():
