@@ -44,7 +44,11 @@ def radii(size: int) -> Floats:
 
 def between(mask: Mask, axis: int) -> Mask:
     """`mask`, with its gaps along one axis filled."""
-    return np.maximum.accumulate(mask, axis) & np.flip(np.maximum.accumulate(np.flip(mask, axis), axis), axis)
+    forwards, backwards = (np.moveaxis(one, axis, 0).copy() for one in (mask, np.flip(mask, axis)))
+    for filled in (forwards, backwards):
+        for before, layer in pairwise(filled):  # `accumulate` would go voxel by voxel, ten times slower.
+            layer |= before
+    return np.moveaxis(forwards & backwards[::-1], 0, axis)
 
 
 def slabs(length: int, longest: int, margin: int) -> list[tuple[slice, slice]]:
@@ -55,6 +59,14 @@ def slabs(length: int, longest: int, margin: int) -> list[tuple[slice, slice]]:
         (slice(start - margin, stop + margin), slice(margin if i else 0, -margin if i < count - 1 else None))
         for i, (start, stop) in enumerate(pairwise(cuts))
     ]
+
+
+def in_blocks(work: Callable[..., object], *arrays: Floats) -> None:
+    """Call `work` on the same few rows of each array, on every core. They stay in the cache between its steps."""
+    largest = max(one.size for one in arrays)
+    step = max(1, _CACHED_VALUES * len(arrays[0]) // max(1, largest))
+    blocks = ([one[first : first + step] for one in arrays] for first in range(0, len(arrays[0]), step))
+    map_each(lambda block: work(*block), blocks, parallel=largest > 4 * _CACHED_VALUES)
 
 
 def mix(values: Floats, matrix: Floats, axis: int) -> Floats:

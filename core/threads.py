@@ -1,13 +1,14 @@
 """Spreading compiled kernels, which release the GIL, over cores."""
 
 import os
-import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
-_PREFIX = "kernel"
+_at_work = ContextVar("at_work", default=False)
 
 
 def thread_count() -> int:
@@ -20,7 +21,7 @@ def thread_count() -> int:
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, as a pool's threads do not survive a fork.
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix=_PREFIX)
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="kernel")
 
 
 @contextmanager
@@ -35,10 +36,35 @@ def serial_blas() -> Generator[None]:
 def map_each[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], *, parallel: bool = True
 ) -> list[Result]:
-    """Call `work` on every item. Within another call's `work` they are taken in turn."""
-    if not parallel or thread_count() == 1 or threading.current_thread().name.startswith(_PREFIX):
+    """Call `work` on every item. Within another call's `work` they are taken in turn.
+
+    The caller takes items too, since a sleeping thread can be as slow to wake as an item is to do.
+    """
+    if not parallel or thread_count() == 1 or _at_work.get():
         return list(map(work, items))
-    return list(_pool(os.getpid()).map(work, items))
+    waiting, results = deque(enumerate(items)), {}
+
+    def take_items() -> None:
+        token = _at_work.set(True)
+        try:
+            while True:
+                try:
+                    place, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[place] = work(item)
+        finally:
+            waiting.clear()  # After an error, the others stop too.
+            _at_work.reset(token)
+
+    helpers = [_pool(os.getpid()).submit(take_items) for _ in range(min(thread_count(), len(waiting)) - 1)]
+    try:
+        take_items()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[place] for place in sorted(results)]
 
 
 def shares(size: int) -> list[tuple[int, int]]:

@@ -32,7 +32,7 @@ class _Block(nn.Module):
     def __init__(self, width: int, depth: int, reach: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(*(Layer(width, width) for _ in range(depth)))
-        self.across = nn.Conv2d(width, width, (3, 1), 1, (reach, 0), (reach, 1), bias=False) if reach else None
+        self.across = nn.Conv2d(width, width, (3, 1), dilation=(reach, 1), bias=False) if reach else None
         if self.across is not None:
             nn.init.zeros_(self.across.weight)
 
@@ -45,12 +45,12 @@ def _joined(across: nn.Conv2d, runs: list[Tensor], stacks: int) -> Iterator[Tens
     """With the channels last in memory, none of the reshaping copies."""
     stacked = [one.permute(0, 2, 3, 1).flatten(1, 2).unflatten(0, (stacks, -1)).permute(0, 3, 1, 2) for one in runs]
     reach = across.dilation[0]
+    nothing = torch.zeros_like(stacked[0][:, :, :reach])
     for i, (run, own) in enumerate(zip(runs, stacked, strict=True)):
-        before = [one[:, :, -reach:] for one in stacked[:i][-1:]]
-        after = [one[:, :, :reach] for one in stacked[i + 1 : i + 2]]
-        added = across(torch.cat([*before, own, *after], dim=2) if before or after else own)
-        added = added.narrow(2, reach * len(before), own.shape[2]).permute(0, 2, 3, 1)
-        yield run + added.reshape(run.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
+        before = stacked[i - 1][:, :, -reach:] if i else nothing
+        after = stacked[i + 1][:, :, :reach] if i + 1 < len(runs) else nothing
+        added = across(torch.cat([before, own, after], dim=2)).add_(own)
+        yield added.permute(0, 2, 3, 1).reshape(run.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
 
 
 class UNet(nn.Module):

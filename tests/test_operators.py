@@ -1,8 +1,10 @@
+import operator
+
 import numpy as np
 import pytest
 import torch
 
-from photopeak.core.arrays import centred, mix, resampling_matrix
+from photopeak.core.arrays import between, centred, in_blocks, mix, resampling_matrix
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.lines import LineProjector
 from photopeak.core.operators.osem import interleave, osem
@@ -35,12 +37,19 @@ OPERATORS = {
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_adjoint(name):
-    operator, rng, views = OPERATORS[name](), np.random.default_rng(1), np.array([5, 0, 3, 22, 9])
+    projector, rng, views = OPERATORS[name](), np.random.default_rng(1), np.array([5, 0, 3, 22, 9])
     image = rng.standard_normal((len(FIELD.positions), ROWS), dtype=np.float32)
-    projected = operator.forward(image, views)
+    projected = projector.forward(image, views)
     data = projected + rng.standard_normal(projected.shape, dtype=np.float32) * projected.std()
     there = np.vdot(projected.astype(float), data)
-    assert np.vdot(image.astype(float), operator.adjoint(data, views)) == pytest.approx(there, rel=1e-5)
+    assert np.vdot(image.astype(float), projector.adjoint(data, views)) == pytest.approx(there, rel=1e-5)
+
+
+@pytest.mark.parametrize("gain", [0, 0.04])
+def test_what_all_time_bins_share_is_back_projected_as_if_it_were_repeated(gain):
+    projector, views = LineProjector(FIELD, ANGLES, tof_sigma=4, gain_per_voxel=gain), np.array([5, 0, 3])
+    shared = np.broadcast_to(projector.untimed.project(MU)[views], projector.project(MU)[views].shape)
+    np.testing.assert_allclose(projector.adjoint(shared, views), projector.adjoint(shared.copy(), views), rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -108,3 +117,37 @@ def test_a_long_axis_is_mixed_in_bands_to_the_same_result(axis, shape):
     expected = np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)
     for found in (mix(values, matrix, axis), *map_each(lambda one: mix(one, matrix, axis), [values] * 4)):
         np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (701, 30, 40), (3, 600, 600)])
+def test_blocks_take_in_every_row_once(shape):
+    values, added = np.zeros(shape, np.float32), np.arange(shape[0], dtype=np.float32)[:, None, None] + 1
+    in_blocks(operator.iadd, values, added)
+    assert (values == added).all()
+
+
+def test_shared_work_keeps_its_order():
+    assert map_each(lambda size: len(np.sort(np.ones(size))), range(20_000, 0, -100)) == list(range(20_000, 0, -100))
+
+
+@pytest.mark.parametrize("bad", [0, 1, 57, 199])
+def test_an_error_in_shared_work_is_raised_once_all_of_it_has_stopped(bad):
+    busy = set()
+
+    def work(item):
+        if item == bad:
+            raise KeyError(item)
+        busy.add(item)
+        np.sort(np.ones(20_000))
+        busy.remove(item)
+
+    with pytest.raises(KeyError, match=str(bad)):
+        map_each(work, range(200))
+    assert not busy
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gaps_are_filled_along_one_axis(axis):
+    mask = np.random.default_rng(0).random((7, 8, 9)) < 0.2
+    so_far = mask.cumsum(axis)
+    assert (between(mask, axis) == (so_far > 0) & (so_far - mask < mask.sum(axis, keepdims=True))).all()

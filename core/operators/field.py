@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, Indices, Mask, centred, radii
+from photopeak.core.arrays import Floats, Indices, Mask, centred, in_blocks, radii
 
 _TILE = 8
 
@@ -44,5 +44,9 @@ class Field:
 
     def unpack(self, pillars: Floats) -> Floats:
         volume = np.zeros((pillars.shape[1], self.size**2), np.float32)
-        volume[:, self.indices] = pillars.T
+
+        def place(slices: Floats, values: Floats) -> None:
+            slices[:, self.indices] = values
+
+        in_blocks(place, volume, pillars.T)
         return volume.reshape(-1, self.size, self.size)

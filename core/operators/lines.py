@@ -1,8 +1,10 @@
 """Line integrals through each slice of a volume."""
 
+from functools import partial
+
 import numpy as np
 
-from photopeak.core.arrays import Floats, Indices, centred, gaussian_matrix, mix
+from photopeak.core.arrays import Floats, Indices, centred, gaussian_matrix, in_blocks
 from photopeak.core.operators import kernels
 from photopeak.core.operators.field import Field
 from photopeak.core.threads import map_each, shares
@@ -11,6 +13,14 @@ from photopeak.core.threads import map_each, shares
 def depths(field: Field) -> Floats:
     """The depth of each row of a kernel's profile, in voxels towards the detector."""
     return centred(field.size + 2)
+
+
+def _retime(timing: Floats, data: Floats, out: Floats) -> None:
+    """Mix the time bins of [..., time bin, bin, z]."""
+    if len(timing) == 1:
+        out[:] = data
+    else:
+        np.matmul(timing, data.reshape(*data.shape[:-2], -1), out=out.reshape(*out.shape[:-2], -1, copy=False))
 
 
 class LineProjector:
@@ -23,7 +33,7 @@ class LineProjector:
     def __init__(
         self, field: Field, angles_rad: Floats, *, tof_sigma: float | None = None, gain_per_voxel: float = 0.0
     ) -> None:
-        self.field, self.angles_rad = field, angles_rad
+        self.field, self.angles_rad, self.gain_per_voxel = field, angles_rad, gain_per_voxel
         depth = depths(field)
         plane = np.zeros_like(depth) if tof_sigma is None else (depth - depth[0]) / tof_sigma
         self._planes = int(np.ceil(plane[-1])) + 1
@@ -31,33 +41,32 @@ class LineProjector:
         # Time bins lie one sigma apart. Sharing a point between two of them supplies a sixth of the variance.
         self._timing = gaussian_matrix(self._planes, np.sqrt(5 / 6)).T
 
+    @property
+    def untimed(self) -> LineProjector:
+        return LineProjector(self.field, self.angles_rad, gain_per_voxel=self.gain_per_voxel)
+
     def forward(self, image: Floats, views: Indices) -> Floats:
-        planes = np.zeros((len(views), self._planes, self.field.size + 2, image.shape[1]), np.float32)
+        data = np.empty((len(views), self._planes, self.field.size, image.shape[1]), np.float32)
 
-        def project(share: tuple[int, int]) -> None:
-            for i in range(*share):
-                angle = float(self.angles_rad[views[i]])
-                kernels.spread(image, self.field.positions, angle, self._profile, None, planes[i])
-                if self._planes > 1:
-                    planes[i] = mix(planes[i], self._timing, 0)
+        def project(i: int) -> None:
+            planes = np.zeros((self._planes, self.field.size + 2, image.shape[1]), np.float32)
+            kernels.spread(image, self.field.positions, float(self.angles_rad[views[i]]), self._profile, None, planes)
+            _retime(self._timing, planes[:, 1:-1], data[i])
 
-        map_each(project, shares(len(views)))
-        return planes[:, :, 1:-1]
+        map_each(project, range(len(views)))
+        return data
 
     def adjoint(self, data: Floats, views: Indices) -> Floats:
-        planes = np.zeros((len(views), self._planes, self.field.size + 2, data.shape[-1]), np.float32)
-        image = np.zeros((len(self.field.positions), data.shape[-1]), np.float32)
-
-        def fill(i: int) -> None:
-            planes[i, :, 1:-1] = mix(data[i], self._timing.T, 0)
-
-        if self._planes > 1:
-            map_each(fill, range(len(views)))
-        else:
-            planes[:, :, 1:-1] = data
+        if self._planes > 1 and data.strides[1] == 0:  # What all time bins share says nothing of depth.
+            return self.untimed.adjoint(data[:, :1], views)
+        planes = np.empty((len(views), self._planes, self.field.size + 2, data.shape[-1]), np.float32)
+        planes[:, :, [0, -1]] = 0
+        in_blocks(partial(_retime, self._timing.T), data, planes[:, :, 1:-1])
+        image = np.empty((len(self.field.positions), data.shape[-1]), np.float32)
 
         def back_project(share: tuple[int, int]) -> None:
             pillars, positions = image[slice(*share)], self.field.positions[slice(*share)]
+            pillars.fill(0)
             for view, plane in zip(views, planes, strict=True):
                 kernels.gather(pillars, positions, float(self.angles_rad[view]), self._profile, None, plane)
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, Indices, Progress, no_progress
+from photopeak.core.arrays import Floats, Indices, Progress, in_blocks, no_progress
 
 Background = Floats | Callable[[Floats], Floats] | None
 """Counts that the projector does not explain. If they depend on the image, they are asked for before each pass."""
@@ -31,6 +31,21 @@ def _per_view(values: Floats | np.float32, counts: Floats) -> Floats:
     return np.broadcast_to(values, np.broadcast_shapes(values.shape, (len(counts),) + (1,) * (counts.ndim - 1)))
 
 
+def _add_up(total: Floats, *sensitivities: Floats) -> None:
+    """It also keeps each of them from zero."""
+    for one in sensitivities:
+        total += one
+    least = total * np.float32(1e-6) + np.float32(1e-20)
+    for one in sensitivities:
+        np.maximum(one, least, out=one)
+
+
+def _rescale(image: Floats, factors: Floats, sensitivity: Floats, faint: Floats) -> None:
+    image *= factors
+    image /= sensitivity
+    np.maximum(image, faint, out=image)
+
+
 def updates(
     projector: Projector,
     counts: Floats,
@@ -48,26 +63,31 @@ def updates(
     efficiency = _per_view(np.float32(1) if efficiency is None else efficiency, counts)
     # A floor far below one count keeps the ratio finite, and the image clear of subnormal floats.
     floor = np.float32(max(float(counts.mean()), 1e-12) * 1e-6)
-    sensitivities = [projector.adjoint(np.broadcast_to(efficiency, counts.shape)[views], views) for views in subsets]
-    total = sum(sensitivities[1:], sensitivities[0].copy())
+    sensitivities = [
+        projector.adjoint(np.broadcast_to(efficiency[views], (len(views), *counts.shape[1:])), views)
+        for views in subsets
+    ]
+    in_blocks(_add_up, total := np.zeros_like(sensitivities[0]), *sensitivities)
     seen = total > total.max() * 1e-6
     image = seen * np.float32(counts.sum(dtype=np.float64) / total.sum(dtype=np.float64))
     faint = image * np.float32(1e-9)
     image = image if start is None else start
-    for sensitivity in sensitivities:
-        np.maximum(sensitivity, total * np.float32(1e-6) + np.float32(1e-20), out=sensitivity)
+
+    def compare(projected: Floats, ratio: Floats, weights: Floats, added: Floats) -> None:
+        expected = projected * weights
+        expected += added + floor
+        ratio += floor
+        ratio *= weights
+        ratio /= expected
 
     while True:
         given = background(image) if callable(background) else background
-        added = _per_view(floor if given is None else given + floor, counts)
+        added = _per_view(np.float32(0) if given is None else given, counts)
         for views, sensitivity in zip(subsets, sensitivities, strict=True):
-            weights = efficiency[views]
-            expected, ratio = projector.forward(image, views) * weights, counts[views] + floor
-            expected += added[views]
-            ratio *= weights
-            image *= projector.adjoint(np.divide(ratio, expected, out=ratio), views)
-            image /= sensitivity
-            yield np.maximum(image, faint, out=image)
+            ratio = counts[views]
+            in_blocks(compare, projector.forward(image, views), ratio, efficiency[views], added[views])
+            in_blocks(_rescale, image, projector.adjoint(ratio, views), sensitivity, faint)
+            yield image
 
 
 def advance(images: Iterator[Floats], steps: int, progress: Progress = no_progress) -> Floats:

@@ -14,10 +14,11 @@ right-hand side. The scan of this x is then reconstructed with and without corre
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from photopeak.core.arrays import Floats, Progress, blur, faint, no_progress, slabs
+from photopeak.core.arrays import Floats, Progress, blur, faint, in_blocks, no_progress, slabs
 from photopeak.core.operators.field import Field
 from photopeak.core.operators.osem import interleave
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
@@ -56,6 +57,10 @@ def on_working_grid(upright: Volume) -> tuple[Volume, float]:
     return Volume(values / max(values.mean(), np.float32(1e-30)), grid.affine), field_mm
 
 
+def _update(pillars: Floats, left_side: Floats, right_side: Floats) -> None:
+    pillars *= np.divide(right_side, left_side, out=left_side).clip(0.5, 2, out=left_side)
+
+
 class _Equation:
     """The equation above for one slab, with its solution so far. That starts as one pass of OSEM over Pu."""
 
@@ -82,14 +87,20 @@ class _Equation:
 
     def solve(self, passes: Sequence[int], right_side: Floats | float = 1.0) -> _Equation:
         """`passes` gives the subsets in each. `right_side` is in pillars, as a share of P'1."""
-        projector = self.scanner.projector
+        projector, wanted = self.scanner.projector, np.broadcast_to(np.float32(right_side), self._pillars.shape)
         for subsets in passes:
-            scatter = self.sinogram()[1] + self._floor
+            scatter = self.sinogram()[1]
             for views in interleave(self._views, subsets):
-                expected = projector.forward(self._pillars, views) * self.survival[views] + scatter[views]
-                left_side = projector.adjoint(expected / (self._seen[views] * np.float32(len(views))), views)
-                self._pillars *= np.divide(right_side, left_side, out=left_side).clip(0.5, 2, out=left_side)
+                ratio, compare = projector.forward(self._pillars, views), partial(self._compare, views=len(views))
+                in_blocks(compare, ratio, self.survival[views], scatter[views], self._seen[views])
+                in_blocks(_update, self._pillars, projector.adjoint(ratio, views), wanted)
         return self
+
+    def _compare(self, projected: Floats, survival: Floats, scatter: Floats, seen: Floats, *, views: int) -> None:
+        """Turn Px into its share of the mean of y / Pu over so many views."""
+        projected *= survival
+        projected += scatter + self._floor
+        projected /= seen * np.float32(views)
 
     def shortfall(self, uncorrected: Floats) -> Floats:
         """The right-hand side at which the scanner stopped: the factor that its next update would have applied."""

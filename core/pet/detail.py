@@ -46,7 +46,7 @@ class Detail:
 
         part = uncorrected * mean_of_lines(scanner.projector, 1 / projected)
         pace = blur(part, *[_SMOOTHING] * 3) * np.float32(scanner.updates * (_TOF_PACE if scanner.tof_ps else _PACE))
-        mean_survival = mean_of_lines(LineProjector(scanner.field, scanner.projector.angles_rad), survival)
+        mean_survival = mean_of_lines(scanner.projector.untimed, survival)
         return Detail(uncorrected, np.maximum(mean_survival, 1e-6), np.maximum(pace, 1e-3))
 
     def gain(self, field: Floats, faster: float = 1) -> Floats:

@@ -1,11 +1,12 @@
 """A PET scanner, slice by slice: the model that both simulation and correction use."""
 
+import operator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, Floats
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, in_blocks
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
@@ -66,9 +67,10 @@ class Scanner:
 
     def detect(self, activity: Floats, survival: Floats) -> tuple[Floats, Floats]:
         """The noise-free sinogram, and the part of it that is scatter."""
-        trues = self.projector.project(activity) * survival
+        in_blocks(operator.imul, trues := self.projector.project(activity), survival)
         scatter = self.scatter(trues, survival, self.voxel_mm)
-        return np.add(trues, scatter, out=trues), scatter
+        in_blocks(operator.iadd, trues, scatter)
+        return trues, scatter
 
     def with_body(self, activity: Floats, density: Floats, survival: Floats) -> Scanner:
         """With its scatter traced through this body. That then follows small changes of activity at little cost."""
@@ -79,8 +81,8 @@ class Scanner:
         shape = traced / (rough + np.float32(1e-3) * rough.mean(axis=(0, 1, 2)) + np.float32(1e-20))
 
         def scatter(trues: Floats, survival: Floats, voxel_mm: float) -> Floats:
-            found = model(trues, survival, voxel_mm)
-            return np.multiply(found, shape, out=found)
+            in_blocks(operator.imul, found := model(trues, survival, voxel_mm), shape)
+            return found
 
         return replace(self, scatter=scatter)
 
