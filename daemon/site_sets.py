@@ -13,6 +13,7 @@ from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.pet.correction import on_working_grid
+from photopeak.core.pet.posture import rolled
 from photopeak.core.simulation.sets import Case, TrainingSet, pet_figures
 from photopeak.daemon import routing
 from photopeak.daemon.engines import pet as engine
@@ -107,7 +108,7 @@ def _density_cases(request: Request) -> Iterator[Case]:
         )
     done = _corrected(request, scan)
     figures = pet_figures(done.scanner, field_mm, done.scatter_fraction, done.scanner.updates)
-    for case in _slabs(scan, found.slices, image=image.values, density=found.density.values):
+    for case in _slabs(scan, found.slices, done.roll_degrees, image=image.values, density=found.density.values):
         yield case | figures
 
 
@@ -121,14 +122,15 @@ def _activity_cases(request: Request) -> Iterator[Case]:
     if len(covered := np.flatnonzero(activity.any(axis=(1, 2)))) < 16:
         raise InputError("Its twin covers under 10 cm of it.")
     activity *= TYPICAL_CORRECTION * image.values[covered].sum() / activity.sum()
-    yield from _slabs(scan, range(covered[0], covered[-1] + 1), image=image.values, activity=activity)
+    yield from _slabs(scan, range(covered[0], covered[-1] + 1), 0, image=image.values, activity=activity)
 
 
-def _slabs(scan: Scan, covered: range, **volumes: Floats) -> Iterator[Case]:
-    turns = pet.quarter_turns_to_couch(scan.header)
+def _slabs(scan: Scan, covered: range, roll_degrees: float, **volumes: Floats) -> Iterator[Case]:
+    """As the model is shown them: with the couch below, and then rolled back by so much."""
+    degrees = 90 * pet.quarter_turns_to_couch(scan.header) - roll_degrees
     for first in _starts(covered.start, covered.stop, _SLAB_SLICES):
         slab = slice(first, min(first + _SLAB_SLICES, covered.stop))
-        yield {name: np.rot90(one[slab], turns, (1, 2)) for name, one in volumes.items()}
+        yield {name: rolled(one[slab], degrees) for name, one in volumes.items()}
 
 
 _MAKERS = {"views": ("NM", _spect_cases), "density": ("PT", _density_cases), "highresnet": ("PT", _activity_cases)}

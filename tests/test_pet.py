@@ -30,12 +30,10 @@ def test_the_correction_needs_no_ct_scale_or_storage_order(fdg, short):
     assert percent_error(correct_attenuation(fdg[0]).image.values, fdg[1]) < 12
 
     corrected = correct_attenuation(image := short[0]).image.values
-    prone = np.diag([-1.0, -1, 1, 1]) @ image.affine
-    found = correct_attenuation(Volume(image.values * 7e4, prone), quarter_turns=2).image.values
-    np.testing.assert_allclose(found / 7e4, corrected, atol=2e-3 * corrected.max())
-    on_the_right = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]) @ image.affine
-    found = correct_attenuation(Volume(image.values, on_the_right), quarter_turns=1).image.values
-    np.testing.assert_allclose(found, corrected, atol=2e-3 * corrected.max())
+    affine = image.affine[:, [0, 2, 1, 3]] * [-1, 1, 1, 1]
+    affine[:3, 3] = image.grid.position_mm(len(corrected) - 1, 0, 0)
+    found = correct_attenuation(Volume(image.values[::-1].swapaxes(1, 2) * 7e4, affine)).image.values
+    np.testing.assert_allclose(found[::-1].swapaxes(1, 2) / 7e4, corrected, atol=2e-3 * corrected.max())
 
 
 def test_the_tapering_ends_of_the_lungs_are_not_taken_for_tissue():

@@ -9,7 +9,7 @@ from photopeak.core.pet.scanner import VOXEL_MM
 _ABOVE, _BELOW, _WIDTH = 10, 26, 112
 """A couch's cross-section covers this many voxels above and below the patient's back, and across."""
 SECTION_SHAPE = (_ABOVE + _BELOW, _WIDTH)
-_NARROWEST_TRUNK_MM = 230.0
+_NARROWEST_TRUNK_MM, _SHORTEST_TRUNK_MM, _TALLEST_HEAD_MM = 230.0, 50.0, 270.0
 
 
 def body_of(density: Floats) -> Mask:
@@ -24,8 +24,14 @@ def with_skin(body: Mask) -> Mask:
 
 
 def shows_trunk(body: Mask) -> Mask:
-    """[z]: whether each slice is wider than a head."""
-    return body.any(axis=1).sum(axis=1) * VOXEL_MM > _NARROWEST_TRUNK_MM
+    """[z]: whether each slice is wider than a head, or as on its side, taller."""
+    wide_mm, tall_mm = (body.any(axis=axis).sum(axis=1) * VOXEL_MM for axis in (1, 2))
+    return (wide_mm > _NARROWEST_TRUNK_MM) | (tall_mm > _TALLEST_HEAD_MM)
+
+
+def is_trunk(body: Mask) -> bool:
+    """Whether enough slices show one to judge by."""
+    return bool(shows_trunk(body).sum() * VOXEL_MM >= _SHORTEST_TRUNK_MM)
 
 
 def _back_row(body: Mask) -> int | None:
@@ -43,6 +49,11 @@ def cross_section(density: Floats) -> Floats | None:
     outside, margin = ~with_skin(body), (_WIDTH - density.shape[2]) // 2
     mean = (density * outside).sum(axis=0) / np.maximum(outside.sum(axis=0), len(density) / 10)
     return np.pad(mean, ((_ABOVE, _BELOW), (margin, margin)))[back : back + _ABOVE + _BELOW].astype(np.float32)
+
+
+def on_couch_of(density: Floats, other: Floats) -> Floats:
+    """The body of one estimate, and all that lies round the body in the `other`."""
+    return np.where(with_skin(body_of(density)), density, other * ~with_skin(body_of(other)))
 
 
 def replaced(density: Floats, couch: Floats) -> Floats | None:

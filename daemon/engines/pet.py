@@ -240,6 +240,7 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),
         "field_mm": round(scanner.field_mm, 1),
         "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),
+        "roll_degrees": done.roll_degrees,
         "couch": "the site's" if done.site_couch else "estimated",
         "units": "Bq/mL" if found else "proportional counts",
         "bq_per_ml": found and found.bq_per_ml,

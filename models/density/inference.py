@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from photopeak.core.errors import InputError
 from photopeak.core.operators.field import Field
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
-from photopeak.core.pet.couch import body_of, replaced, shows_trunk
+from photopeak.core.pet.couch import body_of, is_trunk, on_couch_of, replaced
 from photopeak.core.pet.extent import measured_part, with_corners
 from photopeak.core.pet.halo import Halo, worst_halo
+from photopeak.core.pet.posture import roll_degrees, rolled
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Detectors
 from photopeak.core.threads import serial_blas
@@ -28,7 +29,7 @@ from photopeak.models.screen.inference import Reading, screened
 
 FORMER_WEIGHTS = weights.SHIPPED / "density-0.4.safetensors"
 """See `calibration.FORMER_MODEL`."""
-_SHORTEST_MM, _SHORTEST_TRUNK_MM = 90.0, 50.0
+_SHORTEST_MM = 90.0
 _SMALLEST_TISSUE_LITRES = 0.5
 _PLAINLY = 0.9
 """As sure as the screen must be to hold a result for its scatter."""
@@ -45,6 +46,8 @@ class Corrected:
     model: weights.Model
     site_couch: bool
     """Whether the couch that was given took the estimated one's place."""
+    roll_degrees: float
+    """How the patient lay on the couch: 0 on their back, 90 on their right, 180 on their front."""
     resimulation_error_percent: float
     halo: Halo
     outline_counts: float
@@ -59,6 +62,25 @@ class Corrected:
         """Of the body in view. What is thinner than lung, as most of the couch is at this resolution, is left out."""
         density = self.density.values
         return float(density[density > 0.2].sum(dtype=np.float64) * self.density.grid.voxel_ml / 1000)
+
+
+class _Glance(NamedTuple):
+    """What the screen and the first network make of an image."""
+
+    wide: Floats
+    wide_mm: float
+    reading: Reading
+    timing: Timing
+    first: Estimate
+
+    @staticmethod
+    def at(image: Floats, network: DensityNet, field_mm: float, timing: Timing, method: Method) -> _Glance:
+        if (reading := screened(image)).chance_corrected > 0.5:
+            raise InputError(f"The header says uncorrected, but the image looks attenuation-corrected. {_SEND_PLAIN}")
+        timing = replace(timing, used=reading.chance_timed > 0.5) if timing.used is None else timing
+        wide, wide_mm = estimation.widened(image, field_mm, heads_too=method >= Method.WIDENED)
+        first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
+        return _Glance(wide, wide_mm, reading, timing, first)
 
 
 def load_model(path: Path | None = None, name: str = "density") -> weights.Model:
@@ -91,28 +113,29 @@ def correct_attenuation(
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
     working, field_mm = on_working_grid(upright)
-    turned = np.rot90(working.values, quarter_turns, axes=(1, 2)).copy()
-    if (reading := screened(turned)).chance_corrected > 0.5:
-        raise InputError(f"The header says uncorrected, but the image looks attenuation-corrected. {_SEND_PLAIN}")
-    stated = timing.used
-    timing = replace(timing, used=reading.chance_timed > 0.5) if stated is None else timing
-    heads_too = method >= Method.WIDENED
-    wide, wide_mm = estimation.widened(turned, field_mm, heads_too=heads_too)
+    turned = rolled(working.values, 90 * quarter_turns)
     network = cast(DensityNet, (chosen if model == "density" else load_model()).network)
-    first = estimation.first_look(network, wide, timing=timing, framed=method >= Method.FRAMED)
+    glance = partial(_Glance.at, network=network, field_mm=field_mm, timing=timing, method=method)
+    # The networks know a couch that is below, and a patient on their back. Any other patient is shown both ways.
+    couch_below = glance(turned)
+    roll = roll_degrees(couch_below.first.density, 90 * quarter_turns)
+    wide, wide_mm, reading, taken_timing, first = glance(rolled(turned, -roll)) if roll else couch_below
     _check_air(first, detectors)
-    _check_body(first.density, field_mm, widened_head=heads_too and field_mm <= estimation.WIDEST_HEAD_FIELD_MM)
+    widened_head = method >= Method.WIDENED and field_mm <= estimation.WIDEST_HEAD_FIELD_MM
+    _check_body(first.density, field_mm, widened_head=widened_head)
     behind_septa = _shows_septa(first, reading, detectors)
     detectors = replace(detectors, septa=True) if behind_septa and method >= Method.SCREENED else detectors
-    found, on_couch, mismatch = first, None, _tof_mismatch_percent(first, reading, stated)
+    found, mismatch = first, _tof_mismatch_percent(first, reading, timing.used)
     compton = method >= Method.COMPTON
     by_header = partial(Estimate.scatter if method >= Method.TRACED else Estimate.blurred_scatter, said=detectors)
     drafts_scatter = by_header if compton else Estimate.even_scatter
     if model == "density":
         progress(0.1)
-        found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=timing, method=method)
+        found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=taken_timing, method=method)
         found = estimation.with_thinner_lungs(found) if Method.CONVERGED < method < Method.REFITTED else found
-        on_couch = None if couch is None else replaced(found.density, couch)
+    if roll:
+        found = replace(found, density=on_couch_of(rolled(found.density, roll), couch_below.first.density))
+    on_couch = replaced(found.density, couch) if couch is not None and model == "density" else None
     lowered = model == "density" and method is Method.WIDENED
     scatter = by_header(found) if compton else found.even_scatter(detectors, lowered=lowered)
     density, scanner = found.density if on_couch is None else on_couch, found.scanner(field_mm, scatter)
@@ -135,6 +158,7 @@ def correct_attenuation(
         scatter_fraction=scanner.scatter_fraction(coarse, density),
         model=chosen,
         site_couch=on_couch is not None,
+        roll_degrees=roll,
         resimulation_error_percent=done.misfit_percent,
         halo=worst_halo(coarse, turned_back(done.solution), placed),
         outline_counts=reading.outline_counts,
@@ -145,7 +169,7 @@ def correct_attenuation(
 
 def _tof_mismatch_percent(first: Estimate, reading: Reading, stated: bool | None) -> float | None:
     """Only a trunk shows time of flight. The screen misjudges it in about one head in four."""
-    if shows_trunk(body_of(first.density)).sum() * VOXEL_MM >= _SHORTEST_TRUNK_MM:
+    if is_trunk(body_of(first.density)):
         return None if stated is None else 100 * abs(reading.chance_timed - stated)
     if stated is None:
         raise InputError(
