@@ -45,7 +45,9 @@ def test_the_lungs_are_found_and_the_couch_is_below(tmp_path, position, said_deg
     slices = tagged(uncorrected(scan, "p"), PatientPosition=position)
     made = process(tmp_path, *slices, config=config(tmp_path, density_map=True))
     assert percent_error(values(made["pet"]), scan[1]) < 8
-    assert record(made["pet"][0])["parameters"]["roll_degrees"] == pytest.approx(degrees, abs=3)
+    recorded = record(made["pet"][0])
+    assert recorded["parameters"]["roll_degrees"] == pytest.approx(degrees, abs=3)
+    assert any("does not lie as the header says" in note for note in recorded["notes"]) == (degrees != said_deg)
 
     density, truth = values(made["attenuation-map"]) / 0.096, scan[1]
     lung = ndimage.binary_erosion((truth.density < 0.3) & (truth.activity > 0.3))

@@ -161,6 +161,8 @@ def _correction(job: Job, progress: Progress) -> Result:
         notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
     if done.halo.percent > _WORTH_A_NOTE_PERCENT:
         notes.append(f"The input blacks out tissue near z = {done.halo.z_mm:.0f} mm, and may hide a lesion there.")
+    if done.roll_degrees != 90 * pet.quarter_turns_to_couch(scan.header):
+        notes.append("The patient does not lie as the header says, so the image's sides may be wrongly labelled.")
     if job.twin:
         with suppress(InputError):
             found = job.departure(job.twin, done)
