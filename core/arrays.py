@@ -43,10 +43,10 @@ def radii(size: int) -> Floats:
 
 
 def between(mask: Mask, axis: int) -> Mask:
-    """`mask`, with its gaps along one axis filled."""
+    """A volume's `mask`, with its gaps along one axis filled."""
     forwards, backwards = (np.moveaxis(one, axis, 0).copy() for one in (mask, np.flip(mask, axis)))
     for filled in (forwards, backwards):
-        for before, layer in pairwise(filled):  # `accumulate` would go voxel by voxel, ten times slower.
+        for before, layer in pairwise(filled):  # `accumulate` is slower, as it goes voxel by voxel.
             layer |= before
     return np.moveaxis(forwards & backwards[::-1], 0, axis)
 
