@@ -13,13 +13,14 @@ from itertools import cycle
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.pet import PERCENTILES, corrected, measures
+from benchmarks.pet import PERCENTILES, corrected, measures, true_timing
+from benchmarks.screen import verdict
 from benchmarks.synthesis import HELD_OUT
 from photopeak.core.arrays import blur
 from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import body_of
 from photopeak.core.pet.posture import rolled
-from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
+from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.pet.scatter import Detectors, scatter_of
 from photopeak.core.simulation import objects, pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
@@ -51,14 +52,15 @@ def report(name, trials, change, said_deg=0):
         scanner = Scanner(96, 600, tof_ps, scatter_of(detectors), 48 if tof_ps else 96)
         phantom = change(phantom)
         image, twin = pet.scan_and_twin(rng, phantom, scanner, pet.Protocol(1.5e6, 2, 12))
-        options = {"detectors": detectors, "timing": Timing(bool(tof_ps), tof_ps), "quarter_turns": said_deg // 90}
+        options = {"detectors": detectors, "timing": true_timing(scanner), "quarter_turns": said_deg // 90}
         try:
             done, after = corrected(rolled(image, -said_deg), scanner, **options)
         except InputError as error:
             refused[str(error)[:60]] += 1
             continue
         found.append(float(measures(rolled(after, said_deg), twin, phantom)["mape"]))
-        refused["held for time of flight"] += not detectors.septa and (done.tof_mismatch_percent or 0) > 75
+        held = verdict("tof_mismatch", done.tof_mismatch_percent or 0) == "hold"
+        refused["held for time of flight"] += held and not detectors.septa
     mape = np.percentile(found, PERCENTILES).round(1).tolist()
     print(json.dumps({"kind": name, "percentiles": PERCENTILES, "mape": mape, "refused": +refused}), flush=True)
 
@@ -92,8 +94,7 @@ def obese(phantom):
 
 def infant(phantom):
     """Two fifths of the size across."""
-    phantom, middle = rolled_over(phantom, 0), (np.array(SHAPE) - 1) / 2
-    scale = np.array([1, 2.5, 2.5])
+    middle, scale = (np.array(SHAPE) - 1) / 2, np.array([1, 2.5, 2.5])
     activity, density = (
         ndimage.affine_transform(blur(one, 1, 1), scale, middle * (1 - scale), order=1)
         for one in (phantom.activity, phantom.density * (phantom.activity > 0))

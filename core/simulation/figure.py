@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from photopeak.core.arrays import Floats, Indices, Mask, blur
 from photopeak.core.simulation.anatomy import VOXEL_MM, Body, Tissue
-from photopeak.core.simulation.phantom import axes_mm
+from photopeak.core.simulation.phantom import axes_mm, lowest_mm
 from photopeak.core.simulation.random import log_uniform, smooth_noise
 
 EVERYWHERE = (slice(None),)
@@ -46,8 +46,7 @@ class Figure:
         return np.clip(((brain[0] if len(brain) else np.inf) - 20 - self.height) / 20, 0, 1)[:, None, None]
 
     def back_mm(self) -> float:
-        rows = np.flatnonzero(((self.density > 0.5).sum(axis=2) > 3).any(axis=0))
-        return axes_mm(self.labels.shape, self.voxel_mm)[1].ravel()[rows[-1]] if len(rows) else 100.0
+        return lowest_mm(self.density, self.voxel_mm)
 
 
 def holds(labels: Indices, *tissues: str) -> Mask:

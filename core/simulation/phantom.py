@@ -27,6 +27,12 @@ def axes_mm(shape: tuple[int, ...], voxel_mm: float) -> tuple[Floats, Floats, Fl
     return z[:, None, None], y[None, :, None], x[None, None, :]
 
 
+def lowest_mm(density: Floats, voxel_mm: float) -> float:
+    """The y at which a body rests on its couch."""
+    rows = np.flatnonzero(((density > 0.5).sum(axis=2) > 3).any(axis=0))
+    return centred(density.shape[1], voxel_mm)[rows[-1]] if len(rows) else 100.0
+
+
 def couch(
     shape: tuple[int, ...],
     voxel_mm: float,

@@ -3,14 +3,13 @@
 import numpy as np
 
 from photopeak.core.pet.posture import rolled
-from photopeak.core.simulation.phantom import Phantom, axes_mm, couch
+from photopeak.core.simulation.phantom import Phantom, couch, lowest_mm
 
 
 def lying(activity, density, voxel_mm):
     """On a couch that is put under it."""
-    rows = ((density > 0.5).sum(axis=2) > 3).any(axis=0)
-    lowest_mm = axes_mm(density.shape, voxel_mm)[1].ravel()[rows][-1]
-    return Phantom(activity, np.maximum(density, couch(density.shape, voxel_mm, top_mm=lowest_mm - 5)), voxel_mm)
+    table = couch(density.shape, voxel_mm, top_mm=lowest_mm(density, voxel_mm) - 5)
+    return Phantom(activity, np.maximum(density, table), voxel_mm)
 
 
 def rolled_over(phantom, degrees):
