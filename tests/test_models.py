@@ -148,9 +148,12 @@ def test_a_monte_carlo_case_shows_the_same_patient(sets, anatomy, tmp_path, monk
 def test_trained_weights_load(sets, tmp_path, monkeypatch):
     monkeypatch.setattr(density_task, "_SLAB", 24)
     cli("train", "pet", "--data", sets / "spect", "--out", tmp_path / "w").refused("too few pet cases")
-    assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rounds", 1, "--batch", 1).code == 0
+    for rate in ("0", "3", "nan"):
+        cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", "--rate", rate).refused("--rate must")
+    options = ("--rounds", 1, "--batch", 1, "--rate", 0.002)
+    assert cli("train", "pet", "--data", sets / "pet", "--out", tmp_path / "w", *options).code == 0
     assert density.load_model(tmp_path / "w").sha256 != density.load_model().sha256
-    assert weights.read(tmp_path / "w")[1].items() >= {"batch": 1, "step": 1}.items()
+    assert weights.read(tmp_path / "w")[1].items() >= {"batch": 1, "step": 1, "rate": 0.002}.items()
     assert (tmp_path / "w").stat().st_size < 2.1 * sum(map(torch.numel, density.load_model().network.parameters()))
 
 

@@ -313,6 +313,10 @@ def train(
     batch: Annotated[
         int | None, Option(min=1, max=256, help="Samples per step. A GPU suits 16 for the density model, not its 2.")
     ] = None,
+    rate: Annotated[
+        float | None,
+        Option(help="Learning rate: 0.003, or half with --start-from, or a tenth to fine-tune."),
+    ] = None,
     config: Annotated[
         Path | None,
         Option(help="A TOML config file, for your own scans' cameras, scanners and routes.", metavar="FILE"),
@@ -321,4 +325,4 @@ def train(
     """Train the SPECT view model, the PET density model, or the PET screen."""
     from photopeak.daemon.cli import learning
 
-    learning.train(kind, model, data, out, rounds, start_from, seed, batch, config)
+    learning.train(kind, model, data, out, rounds, start_from, seed, batch, config, rate)

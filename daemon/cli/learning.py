@@ -47,28 +47,32 @@ def train(
     seed: int,
     batch: int | None = None,
     config: Path | None = None,
+    rate: float | None = None,
 ) -> None:
     """A folder that is no simulated set is searched for the site's own scans, to fine-tune on."""
     tasks = {task.name: task for task in _TASKS if task.kind == kind}
     if (task := tasks.get((model or next(iter(tasks))).lower())) is None:
         raise InputError(f"--model must be one of {', '.join(tasks)}.")
+    if rate is not None and not 0 < rate <= 0.1:
+        raise InputError("--rate must be over 0, and at most 0.1.")
     if batch is not None:
         task = replace(
             task, batch_size=batch, cases_per_round=math.ceil(task.cases_per_round * batch / task.batch_size)
         )
     if (data / "set.json").exists():
-        _run(task, data, out, rounds or task.rounds, seed, start_from, training.RATE / (2 if start_from else 1))
+        _run(task, data, out, rounds or task.rounds, seed, start_from, rate or training.RATE / (2 if start_from else 1))
     elif kind == SCREEN.kind:
         raise InputError(f"{data} is not a training set: make one with `photopeak simulate screen`.")
     else:
         shipped = weights.SHIPPED / f"{task.name}.safetensors"
         start_from = start_from or (shipped if shipped.exists() else None)
-        _fine_tune(task, data, out, rounds or task.fine_tuning_rounds, seed, start_from, config)
+        rate = rate or (_FINE_TUNING_RATE if start_from else training.RATE)
+        _fine_tune(task, data, out, rounds or task.fine_tuning_rounds, seed, start_from, rate, config)
     console.out.print(f"Wrote {out}")
 
 
 def _fine_tune(
-    task: Task, data: Path, out: Path, rounds: int, seed: int, start_from: Path | None, config: Path | None
+    task: Task, data: Path, out: Path, rounds: int, seed: int, start_from: Path | None, rate: float, config: Path | None
 ) -> None:
     """`out` may hold a model that is in use, so it is replaced only by weights that have proved better."""
     from photopeak.daemon import routing, site_sets
@@ -80,7 +84,7 @@ def _fine_tune(
         for reason in left_out:
             console.err.print(console.printable(f"Left out: {reason}"))
         before = training.validate(task, cases, start_from) if start_from else math.inf
-        _run(task, cases, trial, rounds, seed, start_from, _FINE_TUNING_RATE if start_from else training.RATE)
+        _run(task, cases, trial, rounds, seed, start_from, rate)
         after = training.validate(task, cases, trial)
     change = f"went from {before:.4f} to" if start_from else "is"
     figures = f"The loss on the patients kept for validation {change} {after:.4f}."
