@@ -22,12 +22,14 @@ from photopeak.core.pet.couch import body_of
 from photopeak.core.pet.posture import rolled
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
 from photopeak.core.pet.scatter import Detectors, scatter_of
-from photopeak.core.simulation import objects, pet
+from photopeak.core.simulation import pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
+from photopeak.core.simulation.figure import holds
 from photopeak.core.simulation.patients import random_physique
 from photopeak.core.simulation.phantom import axes_mm
 from photopeak.core.simulation.uptake import random_uptake
 from tests.support.data import shared
+from tests.support.phantoms import nema, painted
 from tests.support.postures import lying, rolled_over
 
 SHAPE = (48, 96, 96)
@@ -71,15 +73,6 @@ def postures(cases=18):
         report(name, chests(cases), lambda one, degrees=degrees: rolled_over(one, degrees), said_deg)
 
 
-def painted(phantom, where, activity, density):
-    share = blur(where.astype(np.float32), 0.5, 0.5, 0.5)
-    return replace(
-        phantom,
-        activity=phantom.activity + share * (activity - phantom.activity),
-        density=phantom.density + share * (density - phantom.density),
-    )
-
-
 def folded_arms(phantom):
     front_mm = np.median(Y.ravel()[(phantom.density[:20, :, 48] > 0.5).argmax(axis=1)])
     arms = (np.hypot(Y - front_mm + 35, Z + 80 + 0.35 * np.abs(X)) < 38) & (np.abs(X) < 210)
@@ -106,22 +99,18 @@ def one_lung(activity, density):
     return lambda phantom: painted(phantom, (phantom.labels == Tissue["lung"]) & (X < 0), activity, density)
 
 
-def inflamed_lungs(phantom):
-    return replace(phantom, activity=phantom.activity * np.where(phantom.labels == Tissue["lung"], 6, 1).astype("f"))
-
-
-def nema(_):
-    """The image quality phantom, with its lung insert."""
-    filled = objects.filled_nema(SHAPE, VOXEL_MM, 4, 0.25)
-    filled = painted(filled, (np.hypot(X, Y) < 25) & (filled.density > 0.5), 0, 0.3)
-    return lying(filled.activity, filled.density, VOXEL_MM)
+def times(factor, *tissues):
+    return lambda one: replace(one, activity=np.where(holds(one.labels, *tissues), factor * one.activity, one.activity))
 
 
 def bodies(cases=18):
     changes = {"usual": lambda one: one, "fluid for a lung": one_lung(0.6, 1), "air for a lung": one_lung(0, 0)}
-    for name, change in (changes | {one.__name__: one for one in (folded_arms, obese, infant, inflamed_lungs)}).items():
+    changes |= {f"lungs times {factor}": times(factor, "lung") for factor in (0.4, 2.5, 6)}
+    changes["blood and lungs times 5"] = times(5, "blood_pool", "heart", "lung")
+    for name, change in (changes | {one.__name__: one for one in (folded_arms, obese, infant)}).items():
         report(name, chests(cases), change)
-    report("nema", chests(len(SCANNERS)), nema)
+    for name, middle in {"its lung insert": (0, 0.3), "water": (1, 1), "a warm rod": (1.5, 1)}.items():
+        report(f"nema with {name}", chests(len(SCANNERS)), lambda _, middle=middle: nema(SHAPE, *middle))
 
 
 if __name__ == "__main__":
