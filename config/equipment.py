@@ -53,8 +53,16 @@ class Camera(Table):
 
 class PetScanner(Table):
     model: Texts
-    tof_ps: float = Field(ge=150, le=750)
+    tof_ps: float | None = Field(None, ge=150, le=750)
     """Its timing resolution, FWHM."""
+    length_mm: float | None = Field(None, ge=100, le=2500)
+    """Its axial field of view."""
+    diameter_mm: float | None = Field(None, ge=500, le=1200)
+    """Of its ring of detectors."""
+    acceptance_deg: float | None = Field(None, ge=5, le=90)
+    """The steepest line that it reconstructs, if it leaves any out."""
+    ring_mm: float | None = Field(None, ge=1, le=10)
+    """How far apart its rings of crystals are, if each scan's header gives the acceptance as a number of them."""
 
 
 class Equipment(Table):
@@ -62,8 +70,11 @@ class Equipment(Table):
     cameras: dict[str, Camera] = {}
     pet_scanners: dict[str, PetScanner] = {}
 
-    def tof_ps_of(self, model: str) -> float | None:
-        return next((one.tof_ps for one in self.pet_scanners.values() if fits(model, one.model)), None)
+    def pet_scanner(self, model: str) -> PetScanner:
+        """With each key from the first entry that matches and has it."""
+        entries = [one for one in self.pet_scanners.values() if fits(model, one.model)]
+        keys = {key: value for one in entries[::-1] for key, value in one if value is not None}
+        return PetScanner.model_validate({"model": "*"} | keys)
 
     def cameras_like(self, manufacturer: str, model: str) -> dict[str, Camera]:
         """Every entry that matches, the most specific first."""

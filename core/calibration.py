@@ -9,7 +9,7 @@ from typing import Any
 
 from photopeak.core.errors import InputError
 
-FORMAT = 10
+FORMAT = 11
 
 
 def path_of(folder: Path, kind: str, setup: Any) -> Path:

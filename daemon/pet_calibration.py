@@ -13,6 +13,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.pet import comparison, couch, scatter_factor
 from photopeak.core.pet.calibration import Calibration, Setup
 from photopeak.core.pet.correction import on_working_grid
+from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.scatter import Detectors
 from photopeak.daemon.engines import pet as engine
 from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
@@ -30,6 +31,7 @@ class _Look(NamedTuple):
     couch: Floats | None
     tof_ps: float | None
     detectors: Detectors
+    gantry: Gantry | None
 
 
 def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibration, list[float]]:
@@ -38,8 +40,8 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
     for request in requests:
         with naming(request.series):
             looks.append(_look(request))
-    if len(setups := {one.setup for one in looks}) > 1:
-        fields = [key for key in vars(looks[0].setup) if len({getattr(one, key) for one in setups}) > 1]
+    said = [vars(one.setup) | {"gantry length or acceptance": one.gantry} for one in looks]
+    if fields := [key for key in said[0] if len({one[key] for one in said}) > 1]:
         raise InputError(f"The studies differ in {', '.join(fields)}. Calibrate one scanner and protocol at a time.")
     detectors = next((one.detectors for one in looks if one.detectors.least_kev), looks[0].detectors)
     sections = [one.couch for one in looks if one.couch is not None]
@@ -59,7 +61,9 @@ def calibrate(requests: Sequence[Request], progress: Progress) -> tuple[Calibrat
         )
     stored = None if section is None else section.tolist()
     factor = float(np.exp(logs.mean()))
-    made = Calibration(looks[0].setup, factor, len(factors), spread, stored, tof_ps=looks[0].tof_ps)
+    made = Calibration(
+        looks[0].setup, factor, len(factors), spread, stored, tof_ps=looks[0].tof_ps, gantry=looks[0].gantry
+    )
     return replace(made, least_kev=detectors.least_kev, scatter_factor=detectors.factor), factors
 
 
@@ -70,7 +74,8 @@ def _look(request: Request) -> _Look:
     if found and found.shows_couch:
         density = found.density.values[found.slices]
         section = couch.cross_section(np.rot90(density, pet.quarter_turns_to_couch(job.scan.header), (1, 2)))
-    return _Look(job.setup, section, job.listed_timing.resolution_ps, job.scan.detectors(request.route.pet))
+    detectors = job.scan.detectors(request.route.pet)
+    return _Look(job.setup, section, job.listed_timing.resolution_ps, detectors, job.listed_gantry)
 
 
 class _Pair:
@@ -85,8 +90,10 @@ class _Pair:
         self.section, self.reference = section, theirs
 
     def _corrected(self, detectors: Detectors, progress: Progress) -> Corrected:
-        job = self.job
-        return engine.correct(job.scan, job.request.route.pet, self.section, job.listed_timing, detectors, progress)
+        job, options = self.job, self.job.request.route.pet
+        return engine.correct(
+            job.scan, options, self.section, job.listed_timing, detectors, job.listed_gantry, progress
+        )
 
     def trial(self, detectors: Detectors, progress: Progress) -> tuple[Floats, float]:
         """The error at each strength of scatter, and `bq_per_ml` at the usual one."""

@@ -13,6 +13,8 @@ from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
 from photopeak.core.pet.correction import on_working_grid
+from photopeak.core.pet.gantry import Gantry
+from photopeak.core.pet.levelling import levelling
 from photopeak.core.pet.posture import rolled
 from photopeak.core.simulation.sets import Case, TrainingSet, pet_figures
 from photopeak.daemon import routing
@@ -87,10 +89,10 @@ def _spect_cases(request: Request) -> Iterator[Case]:
                 yield {"views": slab, "pixel_mm": np.array(projections.pixel_mm), "measured": np.array(1.0)}
 
 
-def _corrected(request: Request, scan: Scan) -> Corrected:
+def _corrected(request: Request, scan: Scan, gantry: Gantry | None = None) -> Corrected:
     """As by the engine. Fine-tuning changes no network that refuses an image, so what is refused now always is."""
     timing = scan.timing(request.settings.equipment, request.route.pet)
-    done = engine.correct(scan, PetOptions(), None, timing, scan.detectors(request.route.pet), no_progress)
+    done = engine.correct(scan, PetOptions(), None, timing, scan.detectors(request.route.pet), gantry, no_progress)
     findings = judge(engine.fit_figures(scan, done), request.route.quality)
     if reason := why_held(one for one in findings if one.name in _FAULTS_OF_THE_INPUT):
         raise InputError(reason)
@@ -106,9 +108,12 @@ def _density_cases(request: Request) -> Iterator[Case]:
         raise InputError(
             f"Its CT's field of {found.field_mm:.0f} mm cuts off the couch. Give one of {NARROWEST_CT_MM} mm or more."
         )
-    done = _corrected(request, scan)
+    done = _corrected(request, scan, gantry := scan.gantry(request.settings.equipment))
+    values = (
+        image.values * levelling(image.values, done.density.values, done.scanner, gantry) if gantry else image.values
+    )
     figures = pet_figures(done.scanner, field_mm, done.scatter_fraction, done.scanner.updates)
-    for case in _slabs(scan, found.slices, done.roll_degrees, image=image.values, density=found.density.values):
+    for case in _slabs(scan, found.slices, done.roll_degrees, image=values, density=found.density.values):
         yield case | figures
 
 

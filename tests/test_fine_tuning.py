@@ -103,6 +103,16 @@ def test_a_pet_case_has_the_timing_and_scatter_that_its_header_and_the_config_st
 
 
 @pytest.mark.usefixtures("corrections")
+def test_a_long_scanners_case_is_levelled_as_the_network_will_see_it(tmp_path, short):
+    for study, length_mm in (("a", 150), ("b", 1280)):
+        slices = tagged(uncorrected(short, study), FieldOfViewDimensions=[725, length_mm])
+        camera.save(tmp_path / "scans", *tagged([*slices, *ct(short, study)], PatientID=study))
+    site_sets.build(DENSITY, [tmp_path / "scans"], routing.load_settings(None), tmp_path / "set", lambda share: None)
+    images = [read_case(path)["image"] for path in (tmp_path / "set").glob("*.safetensors")]
+    plain, levelled = sorted(one[short[1].density > 0.9].sum() for one in images)
+    assert 1.05 < levelled / plain < 1.5
+
+
 def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_shows(tmp_path):
     timed = scanned_at(400)
     for study in "ab":

@@ -29,6 +29,7 @@ OPERATORS = {
     "lines": lambda: LineProjector(FIELD, ANGLES),
     "time of flight": lambda: LineProjector(FIELD, ANGLES, tof_sigma=4),
     "exponential": lambda: LineProjector(FIELD, ANGLES, gain_per_voxel=0.04),
+    "sloping": lambda: LineProjector(FIELD, ANGLES, tof_sigma=4, slopes=np.linspace(-1.6, 1.6, len(ANGLES))),
     "blur": lambda: spect(None),
     "blur and attenuation": spect,
     "torch": lambda: TorchProjector(spect(), torch.device("cpu")),
@@ -43,6 +44,14 @@ def test_adjoint(name):
     data = projected + rng.standard_normal(projected.shape, dtype=np.float32) * projected.std()
     there = np.vdot(projected.astype(float), data)
     assert np.vdot(image.astype(float), projector.adjoint(data, views)) == pytest.approx(there, rel=1e-5)
+
+
+@pytest.mark.parametrize(("view", "depth"), [(0, 12), (6, -6), (12, -12)])
+def test_a_sloping_line_is_filed_under_the_slice_of_its_middle(view, depth):
+    volume = np.zeros((ROWS, 41, 41), np.float32)
+    volume[10, 20 + 12, 20 - 6] = 1
+    seen = LineProjector(Field.disc(41), ANGLES, slopes=0.3).project(volume)[view].sum(axis=(0, 1))
+    assert (seen.sum(), seen @ np.arange(ROWS)) == pytest.approx((1, 10 - 0.3 * depth), abs=1e-4)
 
 
 @pytest.mark.parametrize("gain", [0, 0.04])

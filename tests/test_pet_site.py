@@ -203,6 +203,7 @@ def test_a_spoilt_calibration_holds_its_own_scans_only(tmp_path):
         (whole.replace('"tof_ps": null', '"tof_ps": 0.375'), "damaged"),
         (whole.replace('"least_kev": null', '"least_kev": 42'), "damaged"),
         (whole.replace('"scatter_factor": 1.0', '"scatter_factor": -1'), "damaged"),
+        (whole.replace('"gantry": null', '"gantry": {"length_mm": 106, "diameter_mm": 82}'), "damaged"),
         (whole.replace(f'"method": {calibration.NEWEST_METHOD}', '"method": 0'), "damaged"),
         (whole.replace('"other"', '"edited"'), "damaged"),
         (whole.replace(f'"format": {FORMAT}', f'"format": {FORMAT + 1}'), "later Photopeak"),

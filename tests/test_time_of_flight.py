@@ -62,7 +62,7 @@ def test_makers_names_for_their_methods(expected, methods):
     ],
 )
 def test_scanners_are_known_by_the_names_that_they_write(model, tof_ps):
-    assert built_in().tof_ps_of(model) == tof_ps
+    assert built_in().pet_scanner(model).tof_ps == tof_ps
 
 
 def test_the_image_decides_if_the_header_is_silent_but_never_behind_septa(tmp_path, timed):

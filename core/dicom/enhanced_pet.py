@@ -79,6 +79,9 @@ def _common(dataset: Dataset) -> Dataset:
         put(common, **stated, CorrectedImage=[_CORRECTIONS[key] for key, value in stated.items() if value == "YES"])
     if timed := tags.text(dataset, "TimeOfFlightInformationUsed"):
         put(common, TimeOfFlightInformationUsed=timed)
+    sizes_mm = [tags.number(dataset, one) for one in ("TransverseDetectorSeparation", "AxialDetectorDimension")]
+    if all(sizes_mm):
+        put(common, FieldOfViewDimensions=[round(one or 0) for one in sizes_mm])
     flavour = "".join(tags.words(dataset, "ImageType")[2:3])
     kind = "GATED" if "GATED" in flavour else flavour if flavour == "DYNAMIC" else "STATIC"
     put(common, SeriesType=tags.words(dataset, "SeriesType") or [kind, "IMAGE"], NumberOfSlices=dataset.NumberOfFrames)

@@ -9,6 +9,7 @@ from pydicom import Dataset, uid
 from photopeak.core.dicom import enhanced_pet, tags
 from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError, NotApplicable
+from photopeak.core.pet.gantry import ACCEPTANCES_DEG, DIAMETERS_MM, LENGTHS_MM
 from photopeak.core.pet.scatter import Detectors
 
 _NAMED_UNCORRECTED = re.compile(r"(?<![A-Z])(NAC|NO[N]?[ _-]?(AC|ATT\w*)|UNCORR\w*)(?![A-Z])")
@@ -17,6 +18,8 @@ _NAMES_TOF = re.compile(r"TOF|-TF\b|\b(VP|QC)FX")
 """Siemens' `PSF+TOF 2i21s`, Philips' `BLOB-OS-TF` and GE's `VPFX`."""
 _NAMES_ANOTHER = re.compile(r"^(OSEM[23]D|PSF) \d+I\d+S$|RAMLA|\b(VP|QC)HD")
 """The same makers' methods that have no time of flight."""
+_NAMES_RINGS = re.compile(r"\bM?RD ?(\d{1,3})\b")
+"""Siemens' `PSF+TOF 4i5s RD322`."""
 
 
 @dataclass(frozen=True)
@@ -126,3 +129,30 @@ def detectors(header: Dataset) -> Detectors:
         window = tags.first_item(header, "EnergyWindowRangeSequence")
         said = replace(said, least_kev=tags.number(window, "EnergyWindowLowerLimit"))
     return said
+
+
+def _within(header: Dataset, keyword: str, place: int, least: float, most: float) -> float | None:
+    """A value that no scanner has, such as a zero, says nothing."""
+    with suppress(InputError, IndexError):
+        if least <= (value := float(tags.numbers(header, keyword)[place])) <= most:
+            return value
+    return None
+
+
+def gantry_length_mm(header: Dataset) -> float | None:
+    return _within(header, "FieldOfViewDimensions", 1, *LENGTHS_MM)
+
+
+def gantry_diameter_mm(header: Dataset) -> float | None:
+    """GE gives that of the field of view instead, which is less."""
+    return _within(header, "FieldOfViewDimensions", 0, *DIAMETERS_MM)
+
+
+def acceptance_deg(header: Dataset) -> float | None:
+    return _within(header, "AxialAcceptance", 0, *ACCEPTANCES_DEG)
+
+
+def ring_difference(header: Dataset) -> float | None:
+    """The most rings that a line crosses, which Siemens writes where the standard has degrees."""
+    named = _NAMES_RINGS.search(tags.text(header, "ReconstructionMethod").upper())
+    return _within(header, "AxialAcceptance", 0, 1, 1000) or (named and float(named[1])) or None

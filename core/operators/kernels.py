@@ -115,6 +115,19 @@ def gather(
 
 
 @compiled
+def shift(pillars: Array, slices: Array, moved: Array) -> None:
+    """Add to `moved` each pillar as it is so many `slices` further on. The opposite shift is the adjoint."""
+    length = pillars.shape[1]
+    for i in range(len(pillars)):
+        whole = int(np.floor(slices[i]))
+        for step in (whole, whole + 1):
+            share = _ONE - np.float32(abs(slices[i] - step))
+            source, target = np.uint64(max(step, 0)), np.uint64(max(-step, 0))
+            for z in range(np.uint64(max(length - abs(step), 0))):
+                moved[i, target + z] += share * pillars[i, source + z]
+
+
+@compiled
 def _convolve(source: Array, taps: Array, stride: int, out: Array) -> None:
     """Convolve a flat array with the symmetric kernel whose centre and right half are `taps`."""
     for i in range(len(source)):

@@ -1,8 +1,9 @@
-"""Line integrals through each slice of a volume."""
+"""Line integrals through a volume."""
 
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from photopeak.core.arrays import Floats, Indices, centred, gaussian_matrix, in_blocks
 from photopeak.core.operators import kernels
@@ -28,12 +29,22 @@ class LineProjector:
 
     `tof_sigma` is the blur along each line, in voxels; without it there is one time bin. `gain_per_voxel` weights
     a point by exp(gain * its distance towards the detector), as uniform attenuation does in SPECT.
+
+    Lines stay in their slice, unless each view is given a slope, in slices for each voxel towards the detector. A
+    line's z is then that of its middle, and its length is measured as if it were level.
     """
 
     def __init__(
-        self, field: Field, angles_rad: Floats, *, tof_sigma: float | None = None, gain_per_voxel: float = 0.0
+        self,
+        field: Field,
+        angles_rad: Floats,
+        *,
+        tof_sigma: float | None = None,
+        gain_per_voxel: float = 0.0,
+        slopes: ArrayLike = 0.0,
     ) -> None:
         self.field, self.angles_rad, self.gain_per_voxel = field, angles_rad, gain_per_voxel
+        self.slopes = np.broadcast_to(np.asarray(slopes, np.float32), len(angles_rad))
         depth = depths(field)
         plane = np.zeros_like(depth) if tof_sigma is None else (depth - depth[0]) / tof_sigma
         self._planes = int(np.ceil(plane[-1])) + 1
@@ -43,14 +54,24 @@ class LineProjector:
 
     @property
     def untimed(self) -> LineProjector:
-        return LineProjector(self.field, self.angles_rad, gain_per_voxel=self.gain_per_voxel)
+        return LineProjector(self.field, self.angles_rad, gain_per_voxel=self.gain_per_voxel, slopes=self.slopes)
+
+    def _rises(self, positions: Floats, view: int) -> Floats | None:
+        """How many slices from its middle a line of this view meets each pillar, unless it is level."""
+        if not self.slopes[view]:
+            return None
+        angle = self.angles_rad[view]
+        return positions @ np.array([np.sin(angle), np.cos(angle)], np.float32) * self.slopes[view]
 
     def forward(self, image: Floats, views: Indices) -> Floats:
         data = np.empty((len(views), self._planes, self.field.size, image.shape[1]), np.float32)
 
         def project(i: int) -> None:
             planes = np.zeros((self._planes, self.field.size + 2, image.shape[1]), np.float32)
-            kernels.spread(image, self.field.positions, float(self.angles_rad[views[i]]), self._profile, None, planes)
+            pillars, positions = image, self.field.positions
+            if (rises := self._rises(positions, views[i])) is not None:
+                kernels.shift(image, rises, pillars := np.zeros_like(image))
+            kernels.spread(pillars, positions, float(self.angles_rad[views[i]]), self._profile, None, planes)
             _retime(self._timing, planes[:, 1:-1], data[i])
 
         map_each(project, range(len(views)))
@@ -68,7 +89,11 @@ class LineProjector:
             pillars, positions = image[slice(*share)], self.field.positions[slice(*share)]
             pillars.fill(0)
             for view, plane in zip(views, planes, strict=True):
-                kernels.gather(pillars, positions, float(self.angles_rad[view]), self._profile, None, plane)
+                rises = self._rises(positions, view)
+                sheared = pillars if rises is None else np.zeros_like(pillars)
+                kernels.gather(sheared, positions, float(self.angles_rad[view]), self._profile, None, plane)
+                if rises is not None:
+                    kernels.shift(sheared, -rises, pillars)
 
         map_each(back_project, shares(len(image)))
         return image

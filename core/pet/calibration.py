@@ -11,6 +11,7 @@ import numpy as np
 from photopeak.core import calibration
 from photopeak.core.errors import InputError
 from photopeak.core.pet.couch import SECTION_SHAPE
+from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.scanner import Timing
 from photopeak.core.pet.scatter import Detectors
 
@@ -78,6 +79,8 @@ class Calibration:
     """Likewise, the lower limit of its energy window."""
     scatter_factor: float = 1.0
     """See `Detectors.factor`."""
+    gantry: Gantry | None = None
+    """The one whose steep lines were allowed for. The scale depends on it."""
 
     def save(self, folder: Path) -> Path:
         return calibration.save(folder, "pet", self)
@@ -88,12 +91,13 @@ def _built(stored: dict[str, Any]) -> Calibration:
     method, tof_ps = (stored["method"], stored["tof_ps"]) if stored["format"] >= 3 else (stored["format"], None)
     least_kev = stored["least_kev"] if stored["format"] >= 6 else None
     scatter = stored["scatter_factor"] if stored["format"] >= 7 else 1.0
+    gantry = Gantry(**stored["gantry"]) if stored["format"] >= 11 and stored["gantry"] is not None else None
     Timing(resolution_ps=tof_ps)  # These refuse what no scanner has.
     Detectors(least_kev=least_kev, factor=scatter)
     if not 0 < factor < np.inf or not (couch is None or np.isfinite(np.reshape(couch, SECTION_SHAPE)).all()):
         raise ValueError
     setup, studies, spread = Setup(**stored["setup"]), int(stored["studies"]), stored["spread_percent"]
-    return Calibration(setup, factor, studies, spread, couch, Method(method), tof_ps, least_kev, scatter)
+    return Calibration(setup, factor, studies, spread, couch, Method(method), tof_ps, least_kev, scatter, gantry)
 
 
 def find(folder: Path, setup: Setup) -> Calibration | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, in_blocks
+from photopeak.core.arrays import FWHM_PER_SIGMA, Floats, Indices, in_blocks
 from photopeak.core.errors import InputError
 from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.operators.field import Field
@@ -50,6 +50,10 @@ class Scanner:
     updates: float = 36.0
     """How far its OSEM runs, in iterations times subsets. Only `imaged` uses it."""
     voxel_mm: float = VOXEL_MM
+    slopes: tuple[float, ...] = ()
+    """For lines that cross the slices: the views are gone through again and again, each with the next of these.
+
+    Scatter cannot then be traced."""
 
     @cached_property
     def field(self) -> Field:
@@ -58,11 +62,17 @@ class Scanner:
     @cached_property
     def projector(self) -> LineProjector:
         tof_sigma = None if self.tof_ps is None else self.tof_ps * _MM_PER_PS / FWHM_PER_SIGMA / self.voxel_mm
-        return LineProjector(self.field, np.arange(self.views) * np.pi / self.views, tof_sigma=tof_sigma)
+        angles = np.resize(np.arange(self.views) * np.pi / self.views, len(self.slopes) or self.views)
+        return LineProjector(self.field, angles, tof_sigma=tof_sigma, slopes=self.slopes or 0)
+
+    def subsets(self, count: int = _SUBSETS) -> list[Indices]:
+        return interleave(np.arange(len(self.projector.angles_rad)), count)
 
     def survival(self, density: Floats) -> Floats:
         """The chance that both photons of a pair leave unscattered, on each line."""
-        paths = LineProjector(Field.disc(self.size), self.projector.angles_rad).project(density)
+        lines = self.projector
+        paths = LineProjector(Field.disc(self.size), lines.angles_rad, slopes=lines.slopes).project(density)
+        paths *= np.hypot(1, lines.slopes)[:, None, None, None]
         return np.exp(paths * np.float32(-water_mu_per_cm(511) * self.voxel_mm / 10))
 
     def detect(self, activity: Floats, survival: Floats) -> tuple[Floats, Floats]:
@@ -102,13 +112,14 @@ class Scanner:
         scatter: Floats | None = None,
     ) -> Floats:
         """OSEM, corrected for whichever of attenuation and scatter is given."""
-        order = interleave(np.arange(self.views), subsets)
-        pillars = osem(self.projector, sinogram, order, iterations, efficiency=survival, background=scatter)
+        pillars = osem(
+            self.projector, sinogram, self.subsets(subsets), iterations, efficiency=survival, background=scatter
+        )
         return self.field.unpack(pillars)
 
     def imaged(self, sinogram: Floats, survival: Floats | None = None, scatter: Floats | None = None) -> Floats:
         """As `reconstruct`, for this scanner's own number of updates, which need not be whole."""
-        order, (whole, rest) = interleave(np.arange(self.views), _SUBSETS), divmod(self.updates, 1)
-        images = updates(self.projector, sinogram, order, efficiency=survival, background=scatter)
+        whole, rest = divmod(self.updates, 1)
+        images = updates(self.projector, sinogram, self.subsets(), efficiency=survival, background=scatter)
         before = advance(images, int(whole)) * np.float32(1 - rest)
         return self.field.unpack(before + next(images) * np.float32(rest))

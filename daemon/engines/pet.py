@@ -18,6 +18,7 @@ from photopeak.core.materials import water_mu_per_cm
 from photopeak.core.pet import calibration, comparison
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.comparison import Departure
+from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.scanner import Timing
 from photopeak.core.pet.scatter import Detectors
 from photopeak.core.volume import Volume
@@ -44,6 +45,7 @@ def correct(
     couch: Floats | None,
     timing: Timing,
     detectors: Detectors,
+    gantry: Gantry | None,
     progress: Progress,
     method: Method = NEWEST_METHOD,
 ) -> Corrected:
@@ -54,6 +56,7 @@ def correct(
         quarter_turns=pet.quarter_turns_to_couch(scan.header),
         detectors=detectors,
         timing=timing,
+        gantry=gantry,
         couch=couch,
         method=method,
         model=options.model,
@@ -117,6 +120,15 @@ class Job:
         return replace(said, least_kev=found.least_kev, factor=found.scatter_factor) if found else said
 
     @cached_property
+    def listed_gantry(self) -> Gantry | None:
+        """HighResNet learns a gantry's effect from the site's own pairs."""
+        return self.scan.gantry(self.request.settings.equipment) if self.request.route.pet.model == "density" else None
+
+    @cached_property
+    def gantry(self) -> Gantry | None:
+        return self.calibration.gantry if self.calibration else self.listed_gantry
+
+    @cached_property
     def twin(self) -> Scan | None:
         return read_twin(self.request.series, self.scan, self.request.related)
 
@@ -124,7 +136,7 @@ class Job:
     def key(self) -> str:
         route, scan = self.request.route, self.scan
         outputs = (route.pet.density_map, route.report)
-        known = (self.model.sha256, self.calibration, self.timing, self.detectors)
+        known = (self.model.sha256, self.calibration, self.timing, self.detectors, self.gantry)
         return fingerprint(scan.slices, "pet", scan.image.values, *known, outputs)
 
     def corrected(self, progress: Progress) -> tuple[Corrected, Volume]:
@@ -133,7 +145,7 @@ class Job:
         couch = np.array(found.couch, np.float32) if found and found.couch else None
         method = found.method if found else NEWEST_METHOD
         self._done = done = self._done or correct(
-            self.scan, self.options, couch, self.timing, self.detectors, progress, method
+            self.scan, self.options, couch, self.timing, self.detectors, self.gantry, progress, method
         )
         return done, Volume(done.image.values * np.float32(found.bq_per_ml), done.image.affine) if found else done.image
 
@@ -159,6 +171,9 @@ def _correction(job: Job, progress: Progress) -> Result:
         fields := calibration.nearest_differences(job.request.settings.calibrations_dir, job.setup)
     ):
         notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
+    with suppress(InputError):
+        if job.gantry != job.listed_gantry:
+            notes.append("The calibration does not allow for this scanner's steep lines as listed. Calibrate again.")
     if done.halo.percent > _WORTH_A_NOTE_PERCENT:
         notes.append(f"The input blacks out tissue near z = {done.halo.z_mm:.0f} mm, and may hide a lesion there.")
     if done.roll_degrees != 90 * pet.quarter_turns_to_couch(scan.header):
@@ -239,6 +254,8 @@ def _provenance(job: Job, done: Corrected, notes: list[str]) -> Provenance:
         "scatter_factor": job.detectors.factor,
         "tof_ps": scanner.tof_ps and round(scanner.tof_ps),
         "tof_ps_from": scanner.tof_ps and ("the scanner's model" if job.timing.resolution_ps else "the image"),
+        "gantry_length_mm": job.gantry and job.gantry.length_mm,
+        "steepest_line_deg": job.gantry and round(job.gantry.steepest_deg, 1),
         "osem_updates": None if found and found.method is Method.CONVERGED else round(scanner.updates),
         "field_mm": round(scanner.field_mm, 1),
         "couch_quarter_turns": pet.quarter_turns_to_couch(job.scan.header),

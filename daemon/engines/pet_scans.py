@@ -1,5 +1,6 @@
 """Reading an uncorrected PET series, and finding its CT-corrected twin and its CT."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from pydicom import Dataset
 
-from photopeak.config.equipment import Equipment
+from photopeak.config.equipment import Equipment, PetScanner
 from photopeak.config.settings import PetOptions
 from photopeak.core.dicom import ct, pet, stack, suv, tags
 from photopeak.core.dicom.provenance import is_our_output
@@ -17,12 +18,14 @@ from photopeak.core.dicom.series import Series
 from photopeak.core.errors import InputError
 from photopeak.core.materials import mu_per_cm, water_mu_per_cm
 from photopeak.core.pet.calibration import Setup
+from photopeak.core.pet.gantry import LONG_MM, Gantry
 from photopeak.core.pet.scanner import Timing
 from photopeak.core.pet.scatter import Detectors
 from photopeak.core.volume import Grid, Volume
 
 _RATES = ("BQML", "CPS", "PROPCPS")
 _SAME_SCAN_S = 120
+_USUAL_DIAMETER_MM = 800
 NARROWEST_CT_MM = 450
 
 
@@ -55,8 +58,28 @@ class Scan:
 
     def timing(self, equipment: Equipment, options: PetOptions) -> Timing:
         stated = pet.has_time_of_flight(self.header)
-        resolution_ps = equipment.tof_ps_of(tags.text(self.header, "ManufacturerModelName"))
-        return Timing(options.time_of_flight if stated is None else stated, resolution_ps)
+        return Timing(options.time_of_flight if stated is None else stated, self._listed(equipment).tof_ps)
+
+    def gantry(self, equipment: Equipment) -> Gantry | None:
+        """If it is known to be long. What is listed is taken over the header, but for a scan's own ring difference."""
+        listed = self._listed(equipment)
+        length_mm = listed.length_mm or pet.gantry_length_mm(self.header)
+        diameter_mm = listed.diameter_mm or pet.gantry_diameter_mm(self.header) or _USUAL_DIAMETER_MM
+        if not length_mm or length_mm < LONG_MM or pet.detectors(self.header).septa:
+            return None
+        if not listed.ring_mm:
+            return Gantry(length_mm, diameter_mm, listed.acceptance_deg or pet.acceptance_deg(self.header) or 90)
+        rings = pet.ring_difference(self.header)
+        degrees = math.degrees(math.atan(rings * listed.ring_mm / diameter_mm)) if rings else listed.acceptance_deg
+        if degrees is None:
+            raise InputError(
+                "This scanner's correction depends on the ring difference that was reconstructed, and the header lacks "
+                "it. Export the series with AxialAcceptance, or list the scanner's acceptance_deg under [pet_scanners]."
+            )
+        return Gantry(length_mm, diameter_mm, round(degrees, 1))
+
+    def _listed(self, equipment: Equipment) -> PetScanner:
+        return equipment.pet_scanner(tags.text(self.header, "ManufacturerModelName"))
 
     def detectors(self, options: PetOptions) -> Detectors:
         said = pet.detectors(self.header)

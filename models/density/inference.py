@@ -14,7 +14,9 @@ from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.correction import correct, correct_to, on_working_grid, solve_activity
 from photopeak.core.pet.couch import body_of, is_trunk, on_couch_of, replaced
 from photopeak.core.pet.extent import measured_part, with_corners
+from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.halo import Halo, worst_halo
+from photopeak.core.pet.levelling import levelling
 from photopeak.core.pet.posture import roll_degrees, rolled
 from photopeak.core.pet.scanner import UNKNOWN_TIMING, VOXEL_MM, Scanner, Timing
 from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Detectors
@@ -98,6 +100,7 @@ def correct_attenuation(
     quarter_turns: int = 0,
     detectors: Detectors = UNKNOWN_DETECTORS,
     timing: Timing = UNKNOWN_TIMING,
+    gantry: Gantry | None = None,
     couch: Floats | None = None,
     method: Method = NEWEST_METHOD,
     model: str = "density",
@@ -107,8 +110,8 @@ def correct_attenuation(
     """Correct an uncorrected PET image for attenuation and scatter.
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
-    What `detectors` and `timing` state is taken over what the image looks like. `couch` and `method` are a
-    calibration's.
+    What `detectors` and `timing` state is taken over what the image looks like. Without a `gantry` all lines are taken
+    to lie within the slices. `couch` and `method` are a calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
@@ -130,6 +133,8 @@ def correct_attenuation(
     by_header = partial(Estimate.scatter if method >= Method.TRACED else Estimate.blurred_scatter, said=detectors)
     drafts_scatter = by_header if compton else Estimate.even_scatter
     if model == "density":
+        if gantry:
+            wide = wide * levelling(wide, first.density, first.scanner(wide_mm, drafts_scatter(first)), gantry)
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=taken_timing, method=method)
         found = estimation.with_thinner_lungs(found) if Method.CONVERGED < method < Method.REFITTED else found
@@ -145,7 +150,9 @@ def correct_attenuation(
         solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), (12,) * 4)
         done = correct_to(turned, solved, density, scanner)
     else:
-        done = correct(turned, density, scanner, part(progress, 0.7, 1), method)
+        factor = levelling(turned, density, scanner, gantry) if gantry else np.float32(1)
+        done = correct(turned * factor, density, scanner, part(progress, 0.7, 1), method)
+        done = done.changed(lambda one: one * factor)
 
     turned_back = partial(np.rot90, k=-quarter_turns, axes=(1, 2))
     done = done.changed(lambda one: turned_back(with_corners(one, field_mm / VOXEL_MM / 2)))
