@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from photopeak.config.quality import judge, why_held
-from photopeak.core.arrays import Floats, Progress, part
+from photopeak.core.arrays import Floats, Mask, Progress, part
 from photopeak.core.dicom import pet, suv, tags
 from photopeak.core.errors import InputError
 from photopeak.core.pet import comparison, couch, scatter_factor
@@ -15,8 +15,9 @@ from photopeak.core.pet.calibration import Calibration, Setup
 from photopeak.core.pet.correction import on_working_grid
 from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.scatter import Detectors
+from photopeak.core.volume import Grid, Volume
 from photopeak.daemon.engines import pet as engine
-from photopeak.daemon.engines.pet_scans import read_density, read_uncorrected
+from photopeak.daemon.engines.pet_scans import Scan, read_density, read_uncorrected
 from photopeak.daemon.engines.work import Request
 from photopeak.daemon.inputs import naming
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from photopeak.models.density.inference import Corrected
 
 _MOST_SPREAD_PERCENT = 15
+_MOST_STEP, _FEWEST_VOXELS = 1.2, 4000
+"""The ratio of two beds' times, or of their factors, that matters; and about a litre, to judge that by."""
 
 
 class _Look(NamedTuple):
@@ -109,7 +112,24 @@ class _Pair:
         if reason := why_held(judge(engine.fit_figures(self.job.scan, done), self.job.request.route.quality)):
             raise InputError(f"Its correction would be held. {reason} Or leave this study out.")
         ours, theirs, body = comparison.overlap(done.image, self.reference, done.density)
-        return float(theirs[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))
+
+        def factor(where: Mask) -> float:
+            return float(theirs[where].sum(dtype=np.float64) / ours[where].sum(dtype=np.float64))
+
+        if self.job.setup.frame_seconds:  # Counts, unlike rates, may depend on each bed's time.
+            brief = _in_brief_beds(self.job.scan, done.density.grid)
+            parts = body & brief, body & ~brief
+            if min(map(np.count_nonzero, parts)) > _FEWEST_VOXELS and factor(parts[0]) > _MOST_STEP * factor(parts[1]):
+                raise InputError(
+                    "Its uncorrected image is dimmer in the beds that were scanned for less time, so no one factor "
+                    "fits it. Reconstruct it in counts per second, or give every bed the same time."
+                )
+        return factor(body)
+
+
+def _in_brief_beds(scan: Scan, grid: Grid) -> Mask:
+    brief = (scan.seconds * _MOST_STEP < scan.seconds.max()).astype(np.float32)[:, None, None]
+    return Volume(np.broadcast_to(brief, scan.image.values.shape), scan.image.affine).resampled(grid).values > 0.5
 
 
 def _of_each[Found](

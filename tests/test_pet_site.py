@@ -176,6 +176,18 @@ def test_calibration_refuses_what_would_give_a_wrong_factor(tmp_path, short):
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.parametrize("dimmed", [False, True])
+def test_beds_of_unequal_time_are_calibrated_only_if_the_console_evens_them_out(tmp_path, fdg, dimmed):
+    slices = uncorrected(fdg, "a")
+    for one in slices[:14]:
+        one.ActualFrameDuration, one.RescaleSlope = 80000, f"{float(one.RescaleSlope) / (1.5 if dimmed else 1):.6g}"
+    camera.save(tmp_path / "pair", *slices, *corrected(fdg, "a"))
+    ran = cli("calibrate", "pet", tmp_path / "pair", "--config", config(tmp_path))
+    if dimmed:
+        ran.refused("scanned for less time", "counts per second")
+    assert len(list(tmp_path.rglob("pet-*.json"))) == (not dimmed)
+
+
 def test_the_couch_comes_from_the_wide_ct_though_a_zoomed_one_has_more_slices(tmp_path):
     fdg = examples.fdg_scan(slices=20)
 

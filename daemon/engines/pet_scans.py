@@ -12,6 +12,7 @@ from pydicom import Dataset
 
 from photopeak.config.equipment import Equipment, PetScanner
 from photopeak.config.settings import PetOptions
+from photopeak.core.arrays import Floats
 from photopeak.core.dicom import ct, pet, stack, suv, tags
 from photopeak.core.dicom.provenance import is_our_output
 from photopeak.core.dicom.series import Series
@@ -46,6 +47,11 @@ class Scan:
     @cached_property
     def started(self) -> datetime | None:
         return min(filter(None, (tags.moment(one, "Acquisition") for one in self.slices)), default=None)
+
+    @cached_property
+    def seconds(self) -> Floats:
+        """For how long each slice was scanned, or 0."""
+        return np.array([(tags.number(one, "ActualFrameDuration") or 0) / 1000 for one in self.slices])
 
     def times(self, factors: Sequence[float | None]) -> Volume | None:
         """The image with each slice times its factor, if they all have one."""
@@ -90,7 +96,6 @@ class Scan:
             return " / ".join(tags.text(self.header, keyword) for keyword in keywords)
 
         drug = tags.first_item(self.header, "RadiopharmaceuticalInformationSequence")
-        seconds = {round((tags.number(one, "ActualFrameDuration") or 0) / 1000) for one in self.slices}
         applied = [one for one in tags.words(self.header, "CorrectedImage") if one != "SCAT"]
         applied += ["SCAT"] * self.detectors(options).subtracted
         return Setup(
@@ -101,7 +106,7 @@ class Scan:
             reconstruction=said("ReconstructionMethod", "ConvolutionKernel", "CollimatorType"),
             grid=f"{self.image.values.shape[1:]} of {self.image.grid.voxel_mm.round(1).tolist()} mm",
             half_life=f"{(tags.number(drug, 'RadionuclideHalfLife') or 0) / 60:.2g} min",
-            frame_seconds="" if said("Units") in _RATES else str(sorted(seconds)),
+            frame_seconds="" if said("Units") in _RATES else str(sorted(set(map(round, self.seconds.tolist())))),
             model=model_sha256,
         )
 
