@@ -33,7 +33,8 @@ class Kind(NamedTuple):
     gantry: Gantry
     tof_ps: float | None
     slices: int = 170
-    kept: slice = slice(None)
+    kept: slice = slice(3, -3)
+    """Too few of the simulated slopes reach the last slices."""
 
 
 KINDS = {
@@ -64,7 +65,8 @@ def trial(rng, body, kind):
     seen = replace(phantom, activity=phantom.activity[kind.kept], density=phantom.density[kind.kept])
     for name, pair, gantry in (("level", level, None), ("ignored", steep, None), ("allowed for", steep, kind.gantry)):
         image, twin = (one[kind.kept] for one in pair)
-        done, after = corrected(image, scanner, detectors=DETECTORS, timing=true_timing(scanner), gantry=gantry)
+        options = {"detectors": DETECTORS, "timing": true_timing(scanner), "gantry": gantry}
+        done, after = corrected(image, scanner, beds=len(beds_mm(kind)), **options)
         checks = {"tof_mismatch": done.tof_mismatch_percent, "scatter_mismatch": done.scatter_mismatch_percent}
         checks |= {"resimulation_error": done.resimulation_error_percent, "halo": done.halo.percent}
         held = any(verdict(check, value or 0) == "hold" for check, value in checks.items())

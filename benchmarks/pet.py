@@ -4,7 +4,7 @@ python -m benchmarks.pet accuracy [CASES [MODEL WEIGHTS]]
 python -m benchmarks.pet lesions [CASES [WEIGHTS]]
 python -m benchmarks.pet heads [CASES]
 python -m benchmarks.pet ends [CASES]
-python -m benchmarks.pet speed [SLICES [SLICE_MM [TOF_PS]]]
+python -m benchmarks.pet speed [SLICES [SLICE_MM [TOF_PS [GANTRY_MM]]]]
 """
 
 import json
@@ -25,6 +25,7 @@ from photopeak.core.errors import InputError
 from photopeak.core.pet import couch
 from photopeak.core.pet.comparison import departure
 from photopeak.core.pet.correction import correct
+from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner, Timing
 from photopeak.core.simulation import examples, pet
 from photopeak.core.simulation.anatomy import Tissue, read_bodies
@@ -229,9 +230,10 @@ def ends(cases=60):
         print(json.dumps({"kind": kind, "ends": len(changes), "percentiles": (0, *PERCENTILES), "change": spread}))
 
 
-def speed(slices=400, slice_mm="2", tof_ps=None):
-    """On slices of 200 by 200, from a torso that repeats every 40 cm."""
-    scanner = Scanner(96, 600, tof_ps and float(tof_ps), views=48 if tof_ps else 96)
+def speed(slices=400, slice_mm="2", tof_ps="0", gantry_mm=None):
+    """On slices of 200 by 200, from a torso that repeats every 40 cm. A `tof_ps` of 0 is no time of flight."""
+    tof_ps, gantry = float(tof_ps) or None, gantry_mm and Gantry(float(gantry_mm), 820)
+    scanner = Scanner(96, 600, tof_ps, views=48 if tof_ps else 96)
     image = pet.scan(
         np.random.default_rng(0), torso((64, 96, 96), VOXEL_MM, fdg=True), scanner, pet.Protocol(2e6, 2, 12)
     )
@@ -240,9 +242,9 @@ def speed(slices=400, slice_mm="2", tof_ps=None):
         (int(400 / float(slice_mm)), 200, 200), (float(slice_mm), 4.07, 4.07), np.array([-405, -405, -199])
     )
     volume = Volume(np.resize(image.resampled(grid).values, (slices, 200, 200)), grid.affine)
-    correct_attenuation(image)
+    correct_attenuation(image, gantry=gantry)
     began = time.perf_counter()
-    found = correct_attenuation(volume).scanner.tof_ps
+    found = correct_attenuation(volume, gantry=gantry).scanner.tof_ps
     seconds, peak_mb = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     print(json.dumps({"slices": slices, "tof_ps": found, "seconds": round(seconds, 2), "peak_mb": peak_mb}))
 

@@ -109,9 +109,9 @@ def _density_cases(request: Request) -> Iterator[Case]:
             f"Its CT's field of {found.field_mm:.0f} mm cuts off the couch. Give one of {NARROWEST_CT_MM} mm or more."
         )
     done = _corrected(request, scan, gantry := scan.gantry(request.settings.equipment))
-    values = (
-        image.values * levelling(image.values, done.density.values, done.scanner, gantry) if gantry else image.values
-    )
+    values = image.values
+    if gantry:
+        values = values * levelling(values, done.density.values, done.scanner, gantry, scan.beds)
     figures = pet_figures(done.scanner, field_mm, done.scatter_fraction, done.scanner.updates)
     for case in _slabs(scan, found.slices, done.roll_degrees, image=values, density=found.density.values):
         yield case | figures

@@ -4,26 +4,32 @@ import json
 from dataclasses import astuple
 
 import numpy as np
+import pydicom
 import pytest
 
 from photopeak.config.settings import Settings
+from photopeak.core.arrays import blur
 from photopeak.core.dicom import enhanced_pet
 from photopeak.core.errors import InputError
 from photopeak.core.pet.gantry import Gantry
 from photopeak.core.pet.levelling import levelling
 from photopeak.core.pet.scanner import VOXEL_MM, Scanner
+from photopeak.core.pet.scatter import UNKNOWN_DETECTORS, Compton
 from photopeak.core.simulation import examples
 from photopeak.core.simulation.pet import Protocol, scan
 from photopeak.core.simulation.phantom import axes_mm, torso
 from photopeak.daemon.engines.pet_scans import Scan
 from tests.support import camera, oblique, validation
 from tests.support.camera import make
+from tests.support.data import shared
 from tests.support.peers import toml
 from tests.support.pet import BQ_PER_ML, calibrated_earlier, config, corrected, enhanced, tagged, uncorrected, values
 from tests.support.running import cli, process, record, refusal
 
 pytestmark = pytest.mark.usefixtures("corrections")
 
+BLURRED = Compton.of(UNKNOWN_DETECTORS)
+"""Sloping lines can have no other scatter, so level ones that are set against them get this too."""
 QUADRA = {"ManufacturerModelName": "Biograph128_Vision Quadra Edge"}
 OMNI = {"ManufacturerModelName": "Omni Legend", "FieldOfViewDimensions": [700, 320]}
 
@@ -59,7 +65,7 @@ def test_exposure_is_the_share_of_pairs_that_meet_the_detectors(z_mm, travel_mm)
 def scans():
     """The torso's image by level lines and by a total-body scanner's, and the latter corrected by CT."""
     rng, phantom, protocol = np.random.default_rng(0), torso((96, 80, 80), VOXEL_MM, fdg=True), Protocol(3e6, 3, 8)
-    scanner = Scanner(80, 500, 500, views=24, updates=24)
+    scanner = Scanner(80, 500, 500, BLURRED, views=24, updates=24)
     steep, twin = oblique.scan_and_twin(rng, phantom, scanner, protocol, Gantry(1060, 820), rises=6)
     return phantom, scanner, scan(rng, phantom, scanner, protocol), steep, twin
 
@@ -113,6 +119,42 @@ def test_a_total_body_scan_is_corrected_for_the_rings_in_its_header(tmp_path, sc
 )
 def test_the_gantry_comes_from_the_model_and_the_header(tags, expected):
     assert gantry_of(make(**tags)) == expected
+
+
+@pytest.mark.parametrize(
+    ("folder", "beds"),
+    [("pet-acrin016/nac", 6), ("pet-phantoms/siemens-mct-earl", 2), ("pet-phantoms/ge-iq-uniform", 1)],
+)
+def test_the_beds_of_real_scans_are_counted(folder, beds):
+    headers = [pydicom.dcmread(path, stop_before_pixels=True) for path in shared(f"data/{folder}").iterdir()]
+    assert Scan(headers, None).beds == beds
+
+
+@pytest.mark.parametrize(
+    ("series_mm", "beds", "stops_mm", "travel_mm"),
+    [(730, 3, [-205, 0, 205], 0), (730, 1, [0], 410), (730, 2, [0], 410), (730, 40, [0], 410), (300, 2, [0], 0)],
+)
+def test_a_couch_moved_evenly_unless_its_beds_fit_the_series(series_mm, beds, stops_mm, travel_mm):
+    assert Gantry(320, 725).stops_mm(series_mm, beds) == (pytest.approx(stops_mm), travel_mm)
+
+
+def test_levelling_is_nearer_the_truth_for_knowing_the_beds():
+    rng, phantom, gantry = np.random.default_rng(0), torso((85, 80, 80), VOXEL_MM, fdg=True), Gantry(320, 725)
+    scanner, protocol = Scanner(80, 500, None, BLURRED, views=32, updates=24), Protocol(1e9, 3, 8)
+    steep = oblique.scan_and_twin(rng, phantom, scanner, protocol, gantry, (-105, 105))[0]
+    level, body = scan(rng, phantom, scanner, protocol), phantom.density > 0.1
+    unknown, known = (
+        np.abs(blur(steep * levelling(steep, phantom.density, scanner, gantry, beds) - level, 2, 2, 2))[body].mean()
+        for beds in (1, 2)
+    )
+    assert known < 0.8 * unknown
+
+
+def test_the_engine_passes_on_the_beds(tmp_path, short, corrections):
+    slices = tagged(uncorrected(short, "a"), **OMNI)
+    tagged(slices[8:], FrameReferenceTime=120000)
+    process(tmp_path, *slices, config=config(tmp_path))
+    assert [(one["gantry"], one["beds"]) for one in corrections] == [(Gantry(320, 725), 2)]
 
 
 def test_enhanced_pet_states_its_detectors(tmp_path, short):

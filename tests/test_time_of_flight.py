@@ -40,6 +40,8 @@ def timing_of(made):
     [
         (True, ["PSF+TOF 2i21s", "OSEM3D+TOF 8i5s", "BLOB-OS-TF", "VPFX", "VPFXS", "osem tof"]),
         (False, ["OSEM3D 2i24s", "OSEM2D 4i8s", "PSF 3i21s", "3D-RAMLA", "VPHD", "VPHDS", "OSEM non-TOF", "TOF: off"]),
+        (True, ["PSF+TOF 4i5s RD322", "WB PSF+TOF 4i5s RD322"]),
+        (False, ["PSF 4i5s RD322", "WB OSEM3D 8i5s RD85"]),
         (None, ["OSEM", "3D IR", "", "3D OSEM 2 12"]),
     ],
 )

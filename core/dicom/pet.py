@@ -16,7 +16,7 @@ _NAMED_UNCORRECTED = re.compile(r"(?<![A-Z])(NAC|NO[N]?[ _-]?(AC|ATT\w*)|UNCORR\
 _DENIES_TOF = re.compile(r"(?<![A-Z])(NON?|WITHOUT)[ _-]?TOF|TOF[ _:=-]*(OFF|NO|FALSE)\b")
 _NAMES_TOF = re.compile(r"TOF|-TF\b|\b(VP|QC)FX")
 """Siemens' `PSF+TOF 2i21s`, Philips' `BLOB-OS-TF` and GE's `VPFX`."""
-_NAMES_ANOTHER = re.compile(r"^(OSEM[23]D|PSF) \d+I\d+S$|RAMLA|\b(VP|QC)HD")
+_NAMES_ANOTHER = re.compile(r"^(WB )?(OSEM[23]D|PSF) \d+I\d+S( RD\d+)?$|RAMLA|\b(VP|QC)HD")
 """The same makers' methods that have no time of flight."""
 _NAMES_RINGS = re.compile(r"\bM?RD ?(\d{1,3})\b")
 """Siemens' `PSF+TOF 4i5s RD322`."""

@@ -12,6 +12,8 @@ LENGTHS_MM, DIAMETERS_MM, ACCEPTANCES_DEG = (100, 2500), (500, 1200), (5, 90)
 """The least and the most that a scanner has."""
 LONG_MM = 240.0
 """In a shorter gantry the lines are too nearly level for their slopes to matter."""
+_LEAST_STEP, _MOST_STEP = 0.35, 0.95
+"""From one bed to the next, as a share of the gantry's length."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class Gantry:
     @property
     def steepest_deg(self) -> float:
         return min(self.acceptance_deg, math.degrees(math.atan(self.length_mm / self.diameter_mm)))
+
+    def stops_mm(self, series_mm: float, beds: int) -> tuple[Floats, float]:
+        """Where its middle stopped, about that of the series, and how far it moved about each of those places.
+
+        A series that it could hold is taken to lie in its middle. If `beds` cannot be right, it moved evenly.
+        """
+        travel_mm = max(series_mm - self.length_mm, 0)
+        if beds > 1 and _LEAST_STEP <= travel_mm / (beds - 1) / self.length_mm <= _MOST_STEP:
+            return np.linspace(-travel_mm / 2, travel_mm / 2, beds), 0.0
+        return np.zeros(1), travel_mm
 
     def exposure(self, slopes: Floats, bins_mm: Floats, z_mm: Floats, travel_mm: float) -> Floats:
         """[view, 1, bin, z]: the share of the scan for which a line has detectors at both ends.

@@ -33,17 +33,19 @@ def _resampled(volume: Floats, voxel_mm: float, shape: tuple[int, ...], new_mm: 
     return volume
 
 
-def _steep(level: Scanner, gantry: Gantry, slices: int, series_mm: float) -> tuple[Scanner, Floats]:
+def _steep(level: Scanner, gantry: Gantry, slices: int, series_mm: float, beds: int) -> tuple[Scanner, Floats]:
     """The scanner with the gantry's slopes, and each line's weight.
 
     Pairs fly evenly in the sine of the slope's angle. The views crowd about the level, as the gantry's ends see no
-    others, and their weights make up for that. A series that the gantry could hold is taken to lie in its middle.
+    others, and their weights make up for that.
     """
     rises = ((np.arange(_RISES)[:, None] + (0.5 + _GOLDEN * np.arange(level.views)) % 1) / _RISES).ravel()
     rises = np.concatenate([rises, -rises])
     slopes = np.tan(np.arcsin(np.sin(np.radians(gantry.steepest_deg)) * rises * np.abs(rises)))
-    travel_mm = max(series_mm - gantry.length_mm, 0) + 2 * _VOXEL_MM  # So that the last slice has lines in each subset.
-    weights = gantry.exposure(slopes, centred(level.size, _VOXEL_MM), centred(slices, _VOXEL_MM), travel_mm)
+    stops_mm, travel_mm = gantry.stops_mm(series_mm, beds)
+    travel_mm += 2 * _VOXEL_MM  # So that the last slice has lines in each subset.
+    bins_mm, z_mm = centred(level.size, _VOXEL_MM), centred(slices, _VOXEL_MM)
+    weights = np.sum([gantry.exposure(slopes, bins_mm, z_mm - one, travel_mm) for one in stops_mm], axis=0)
     weights *= np.abs(rises)[:, None, None, None]
     return replace(level, slopes=tuple(slopes)), weights
 
@@ -58,14 +60,14 @@ def _uncorrected(activity: Floats, density: Floats, scanner: Scanner, weights: F
     return blur(image, *[_SMOOTHING] * 3) + faint(image, 0.01)
 
 
-def levelling(uncorrected: Floats, density: Floats, scanner: Scanner, gantry: Gantry) -> Floats:
+def levelling(uncorrected: Floats, density: Floats, scanner: Scanner, gantry: Gantry, beds: int = 1) -> Floats:
     """The factor [z, y, x] for an image on `scanner`'s grid."""
     series_mm, size = len(uncorrected) * scanner.voxel_mm, round(scanner.size * scanner.voxel_mm / _VOXEL_MM)
     slices = int(np.ceil(np.clip(gantry.length_mm, series_mm, series_mm + 2 * _MOST_PAST_AN_END_MM) / _VOXEL_MM))
     image, body = (_resampled(one, scanner.voxel_mm, (slices, size, size), _VOXEL_MM) for one in (uncorrected, density))
     tof_ps = scanner.tof_ps and max(scanner.tof_ps, _FASTEST_PS)
     level = replace(scanner, size=size, voxel_mm=_VOXEL_MM, views=_DIRECTIONS, tof_ps=tof_ps)
-    steep, factor = _steep(level, gantry, slices, series_mm), np.ones_like(image)
+    steep, factor = _steep(level, gantry, slices, series_mm, beds), np.ones_like(image)
     for _ in range(1 if tof_ps else 2):  # Without time of flight the factor depends more on the activity.
         activity = solve_activity(image * factor * level.field.mask, body, level, (_SUBSETS,) * 3)
         factor = (_uncorrected(activity, body, level) / _uncorrected(activity, body, *steep)).clip(0.25, 4)

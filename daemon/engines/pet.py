@@ -57,6 +57,7 @@ def correct(
         detectors=detectors,
         timing=timing,
         gantry=gantry,
+        beds=scan.beds,
         couch=couch,
         method=method,
         model=options.model,
@@ -136,7 +137,7 @@ class Job:
     def key(self) -> str:
         route, scan = self.request.route, self.scan
         outputs = (route.pet.density_map, route.report)
-        known = (self.model.sha256, self.calibration, self.timing, self.detectors, self.gantry)
+        known = (self.model.sha256, self.calibration, self.timing, self.detectors, self.gantry, scan.beds)
         return fingerprint(scan.slices, "pet", scan.image.values, *known, outputs)
 
     def corrected(self, progress: Progress) -> tuple[Corrected, Volume]:

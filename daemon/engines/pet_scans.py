@@ -1,6 +1,7 @@
 """Reading an uncorrected PET series, and finding its CT-corrected twin and its CT."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -52,6 +53,12 @@ class Scan:
     def seconds(self) -> Floats:
         """For how long each slice was scanned, or 0."""
         return np.array([(tags.number(one, "ActualFrameDuration") or 0) / 1000 for one in self.slices])
+
+    @cached_property
+    def beds(self) -> int:
+        """A bed's slices share their time. Siemens gives each slice of an overlap its own, as a moving couch does."""
+        sharing = Counter(tags.text(one, "FrameReferenceTime") for one in self.slices)
+        return max(1, sum(count > 1 for count in sharing.values()))
 
     def times(self, factors: Sequence[float | None]) -> Volume | None:
         """The image with each slice times its factor, if they all have one."""

@@ -101,6 +101,7 @@ def correct_attenuation(
     detectors: Detectors = UNKNOWN_DETECTORS,
     timing: Timing = UNKNOWN_TIMING,
     gantry: Gantry | None = None,
+    beds: int = 1,
     couch: Floats | None = None,
     method: Method = NEWEST_METHOD,
     model: str = "density",
@@ -111,7 +112,8 @@ def correct_attenuation(
 
     `quarter_turns` says where the couch is: 0 behind the patient, 1 on their right, 2 in front, 3 on their left.
     What `detectors` and `timing` state is taken over what the image looks like. Without a `gantry` all lines are taken
-    to lie within the slices. `couch` and `method` are a calibration's.
+    to lie within the slices, and with one `beds` says how often the couch stopped. `couch` and `method` are a
+    calibration's.
     """
     chosen, upright = load_model(weights_path, model), image.upright()
     _check(upright)
@@ -134,7 +136,7 @@ def correct_attenuation(
     drafts_scatter = by_header if compton else Estimate.even_scatter
     if model == "density":
         if gantry:
-            wide = wide * levelling(wide, first.density, first.scanner(wide_mm, drafts_scatter(first)), gantry)
+            wide = wide * levelling(wide, first.density, first.scanner(wide_mm, drafts_scatter(first)), gantry, beds)
         progress(0.1)
         found = estimation.final_look(network, wide, first, wide_mm, drafts_scatter, timing=taken_timing, method=method)
         found = estimation.with_thinner_lungs(found) if Method.CONVERGED < method < Method.REFITTED else found
@@ -150,7 +152,7 @@ def correct_attenuation(
         solved = solve_activity(turned, density, scanner if scanner.tof_ps else replace(scanner, views=96), (12,) * 4)
         done = correct_to(turned, solved, density, scanner)
     else:
-        factor = levelling(turned, density, scanner, gantry) if gantry else np.float32(1)
+        factor = levelling(turned, density, scanner, gantry, beds) if gantry else np.float32(1)
         done = correct(turned * factor, density, scanner, part(progress, 0.7, 1), method)
         done = done.changed(lambda one: one * factor)
 
