@@ -92,6 +92,7 @@ def test_a_total_body_scan_is_corrected_for_the_rings_in_its_header(tmp_path, sc
     def bias(name, **tags):
         slices = tagged(uncorrected([examples.placed(steep, VOXEL_MM)], name), ReconstructionMethod="TOF", **tags)
         made = process(tmp_path / name, *slices, config=tmp_path / "c.toml")
+        assert ("List its length_mm" in made["pet"][0].DerivationDescription) == (not tags)
         return steepest_deg(made), [values(made["pet"])[one].sum() / twin[one].sum() for one in regions(phantom)]
 
     assert bias("long", **QUADRA, AxialAcceptance=322) == (52.3, pytest.approx([1, 1], abs=0.07))
@@ -106,6 +107,7 @@ def test_a_total_body_scan_is_corrected_for_the_rings_in_its_header(tmp_path, sc
         (QUADRA | {"AxialAcceptance": 322}, (1060, 820, 52.3)),
         (QUADRA | {"AxialAcceptance": 85}, (1060, 820, 18.8)),
         (QUADRA | {"ReconstructionMethod": "PSF+TOF 4i5s RD85"}, (1060, 820, 18.8)),
+        (QUADRA | {"ReconstructionMethod": "PSF+TOF 4i5s RD322", "AxialAcceptance": 52}, (1060, 820, 52.3)),
         ({"ManufacturerModelName": "uEXPLORER", "AxialAcceptance": 8}, (1940, 786, 57)),
         ({"ManufacturerModelName": "Biograph64_Vision 600", "AxialAcceptance": 79}, (263, 820, 79)),
         (OMNI, (320, 725, 90)),
@@ -175,7 +177,8 @@ def test_a_sites_entry_changes_only_the_keys_that_it_has():
 def test_a_ring_difference_that_is_not_stated_holds_the_job_until_it_is_listed(tmp_path, short):
     refusal(tmp_path, *tagged(uncorrected(short, "a"), **QUADRA)).refused("ring difference", "acceptance_deg")
     ours = {"model": "*Quadra*", "acceptance_deg": 19}
-    assert gantry_of(make(**QUADRA), ours=ours) == (1060, 820, 19)
+    for unstated in ({}, {"AxialAcceptance": 0}, {"AxialAcceptance": 1}):
+        assert gantry_of(make(**QUADRA, **unstated), ours=ours) == (1060, 820, 19)
     assert gantry_of(make(**QUADRA, AxialAcceptance=322), ours=ours) == (1060, 820, 52.3)
 
 

@@ -20,6 +20,7 @@ _NAMES_ANOTHER = re.compile(r"^(WB )?(OSEM[23]D|PSF) \d+I\d+S( RD\d+)?$|RAMLA|\b
 """The same makers' methods that have no time of flight."""
 _NAMES_RINGS = re.compile(r"\bM?RD ?(\d{1,3})\b")
 """Siemens' `PSF+TOF 4i5s RD322`."""
+_RING_DIFFERENCES = 25, 1000
 
 
 @dataclass(frozen=True)
@@ -155,4 +156,4 @@ def acceptance_deg(header: Dataset) -> float | None:
 def ring_difference(header: Dataset) -> float | None:
     """The most rings that a line crosses, which Siemens writes where the standard has degrees."""
     named = _NAMES_RINGS.search(tags.text(header, "ReconstructionMethod").upper())
-    return _within(header, "AxialAcceptance", 0, 1, 1000) or (named and float(named[1])) or None
+    return float(named[1]) if named else _within(header, "AxialAcceptance", 0, *_RING_DIFFERENCES)

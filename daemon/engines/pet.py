@@ -172,6 +172,8 @@ def _correction(job: Job, progress: Progress) -> Result:
         fields := calibration.nearest_differences(job.request.settings.calibrations_dir, job.setup)
     ):
         notes.append(f"The scanner's calibration was not applied: this scan differs in {', '.join(fields)}.")
+    if scan.is_of_an_unknown_long_scanner(job.request.settings.equipment):
+        notes.append("This seems to be one bed of a long scanner. List its length_mm under [pet_scanners].")
     with suppress(InputError):
         if job.gantry != job.listed_gantry:
             notes.append("The calibration does not allow for this scanner's steep lines as listed. Calibrate again.")

@@ -27,7 +27,7 @@ from photopeak.core.volume import Grid, Volume
 
 _RATES = ("BQML", "CPS", "PROPCPS")
 _SAME_SCAN_S = 120
-_USUAL_DIAMETER_MM = 800
+_USUAL_DIAMETER_MM, _LONGEST_USUAL_BED_MM = 800, 500
 NARROWEST_CT_MM = 450
 
 
@@ -90,6 +90,12 @@ class Scan:
                 "it. Export the series with AxialAcceptance, or list the scanner's acceptance_deg under [pet_scanners]."
             )
         return Gantry(length_mm, diameter_mm, round(degrees, 1))
+
+    def is_of_an_unknown_long_scanner(self, equipment: Equipment) -> bool:
+        """One bed that no short scanner could hold. An anonymiser can also give every slice one time."""
+        known = self._listed(equipment).length_mm or pet.gantry_length_mm(self.header)
+        at_once = len({tags.text(one, "FrameReferenceTime") for one in self.slices}) == 1
+        return at_once and not known and len(self.slices) * self.image.grid.voxel_mm[0] > _LONGEST_USUAL_BED_MM
 
     def _listed(self, equipment: Equipment) -> PetScanner:
         return equipment.pet_scanner(tags.text(self.header, "ManufacturerModelName"))
