@@ -113,6 +113,7 @@ def test_a_long_scanners_case_is_levelled_as_the_network_will_see_it(tmp_path, s
     assert 1.05 < levelled / plain < 1.5
 
 
+@pytest.mark.usefixtures("corrections")
 def test_a_pet_case_whose_header_is_silent_is_labelled_with_the_scanner_that_it_shows(tmp_path):
     timed = scanned_at(400)
     for study in "ab":

@@ -20,7 +20,6 @@ import numpy as np
 
 from photopeak.core.arrays import Floats, Progress, blur, faint, in_blocks, no_progress, slabs
 from photopeak.core.operators.field import Field
-from photopeak.core.operators.osem import interleave
 from photopeak.core.pet.calibration import NEWEST_METHOD, Method
 from photopeak.core.pet.detail import Detail
 from photopeak.core.pet.extent import measured_part
@@ -90,7 +89,7 @@ class _Equation:
         projector, wanted = self.scanner.projector, np.broadcast_to(np.float32(right_side), self._pillars.shape)
         for subsets in passes:
             scatter = self.sinogram()[1]
-            for views in interleave(self._views, subsets):
+            for views in self.scanner.subsets(subsets):
                 ratio, compare = projector.forward(self._pillars, views), partial(self._compare, views=len(views))
                 in_blocks(compare, ratio, self.survival[views], scatter[views], self._seen[views])
                 in_blocks(_update, self._pillars, projector.adjoint(ratio, views), wanted)

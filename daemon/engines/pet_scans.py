@@ -55,10 +55,13 @@ class Scan:
         return np.array([(tags.number(one, "ActualFrameDuration") or 0) / 1000 for one in self.slices])
 
     @cached_property
+    def _slices_at_each_time(self) -> Counter[str]:
+        return Counter(tags.text(one, "FrameReferenceTime") for one in self.slices)
+
+    @property
     def beds(self) -> int:
         """A bed's slices share their time. Siemens gives each slice of an overlap its own, as a moving couch does."""
-        sharing = Counter(tags.text(one, "FrameReferenceTime") for one in self.slices)
-        return max(1, sum(count > 1 for count in sharing.values()))
+        return max(1, sum(count > 1 for count in self._slices_at_each_time.values()))
 
     def times(self, factors: Sequence[float | None]) -> Volume | None:
         """The image with each slice times its factor, if they all have one."""
@@ -75,8 +78,7 @@ class Scan:
 
     def gantry(self, equipment: Equipment) -> Gantry | None:
         """If it is known to be long. What is listed is taken over the header, but for a scan's own ring difference."""
-        listed = self._listed(equipment)
-        length_mm = listed.length_mm or pet.gantry_length_mm(self.header)
+        listed, length_mm = self._listed(equipment), self._length_mm(equipment)
         diameter_mm = listed.diameter_mm or pet.gantry_diameter_mm(self.header) or _USUAL_DIAMETER_MM
         if not length_mm or length_mm < LONG_MM or pet.detectors(self.header).septa:
             return None
@@ -93,9 +95,11 @@ class Scan:
 
     def is_of_an_unknown_long_scanner(self, equipment: Equipment) -> bool:
         """One bed that no short scanner could hold. An anonymiser can also give every slice one time."""
-        known = self._listed(equipment).length_mm or pet.gantry_length_mm(self.header)
-        at_once = len({tags.text(one, "FrameReferenceTime") for one in self.slices}) == 1
-        return at_once and not known and len(self.slices) * self.image.grid.voxel_mm[0] > _LONGEST_USUAL_BED_MM
+        long = len(self.slices) * self.image.grid.voxel_mm[0] > _LONGEST_USUAL_BED_MM
+        return long and len(self._slices_at_each_time) == 1 and not self._length_mm(equipment)
+
+    def _length_mm(self, equipment: Equipment) -> float | None:
+        return self._listed(equipment).length_mm or pet.gantry_length_mm(self.header)
 
     def _listed(self, equipment: Equipment) -> PetScanner:
         return equipment.pet_scanner(tags.text(self.header, "ManufacturerModelName"))
